@@ -1,0 +1,1 @@
+"""Checkpoints to bundles, tuning, and the starter's recipe."""

@@ -1,0 +1,1 @@
+"""The default policies. This file lets them travel in the wheel."""

@@ -1,0 +1,1 @@
+"""The admin port: probes, API and web pages."""

@@ -1,0 +1,1 @@
+"""Steps, policies, signals and verdicts. Pure: no sockets, SQL or models."""

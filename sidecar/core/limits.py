@@ -1,0 +1,8 @@
+"""Bounds on what traffic may cost. Past one, shadow passes it unjudged and enforcement refuses."""
+
+MAX_BODY_BYTES = 32 * 2**20  # one message, before and after decompression
+MAX_JSON_DEPTH = 128
+MAX_SESSIONS = 10_000  # remembered at once; the longest idle is forgotten first
+SESSION_IDLE_SECONDS = 30 * 60
+MAX_HOLDS = 1_000
+MAX_BACKLOG = 100_000  # pending verdicts in one scope

@@ -1,0 +1,1 @@
+"""Joins policies, judges and the log."""

@@ -1,0 +1,1 @@
+"""Measuring judges and fitting them to labelled traffic."""

@@ -1,0 +1,1 @@
+"""Bytes to observations, and rulings to bytes. No sockets."""

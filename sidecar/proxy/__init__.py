@@ -1,0 +1,1 @@
+"""The ways in: sockets and pipes between an agent and its tools."""

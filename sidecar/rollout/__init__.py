@@ -1,0 +1,1 @@
+"""Evidence, promotion and rollback."""

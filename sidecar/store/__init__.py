@@ -1,0 +1,1 @@
+"""The log: tables, views, the writer and queries."""
