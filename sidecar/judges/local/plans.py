@@ -1,0 +1,88 @@
+"""A job becomes asks for the model, and their answers become a reading."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from sidecar.core.questions import Answer, Probabilities, Question, Reading
+from sidecar.judges.base import Ask, Runtime
+from sidecar.judges.jobs import Job, UnknownQuestion
+from sidecar.judges.views.base import Budget, Passage, Shown, View
+from sidecar.judges.views.general import general_view
+
+
+class Row(NamedTuple):
+    ask: Ask
+    key: bytes  # equal for equal asks
+    cost: int  # grows with the time that the model needs for it
+
+
+class Plan(NamedTuple):
+    groups: list[list[Row]]  # the rows of one state stay together; the longest state is first
+    layout: list[list[tuple[bytes, str | None]]]  # by question and passage: its key and quote
+    coverage: float
+
+
+class Planner:
+    def __init__(self, runtime: Runtime, model: str, views: Mapping[Question, View] | None) -> None:
+        """`views` holds all the questions of a tuned model, and is None for a general one."""
+        self._runtime = runtime
+        self._model = model
+        self._views = views
+
+    def plan(self, job: Job) -> Plan:
+        groups: dict[bytes, list[Row]] = {}
+        layout: dict[Question, list[tuple[bytes, str | None]]] = {}
+        coverage = 1.0
+        for view, questions in self._by_view(job.questions).items():
+            shown = self._show(job, view, questions)
+            coverage = min(coverage, shown.coverage)
+            states = [_fingerprint(passage.state) for passage in shown.passages]
+            for question in questions:
+                asked, asked_size = _fingerprint(question)
+                layout[question] = []
+                for passage, (state, size) in zip(shown.passages, states, strict=True):
+                    row = Row(Ask(passage.state, question), state + asked, size + asked_size // 4)
+                    groups.setdefault(state, []).append(row)
+                    layout[question].append((row.key, passage.quote))
+        by_length = sorted(groups.values(), key=lambda rows: -rows[0].cost)
+        return Plan(by_length, [layout[question] for question in job.questions], coverage)
+
+    def reading(self, plan: Plan, answers: Mapping[bytes, Probabilities], tokens: int) -> Reading:
+        return Reading(
+            answers=tuple(
+                tuple(Answer(answers[key], quote) for key, quote in passages)
+                for passages in plan.layout
+            ),
+            model=self._model,
+            provider=self._runtime.provider,
+            coverage=plan.coverage,
+            tokens=tokens,
+        )
+
+    def _by_view(self, questions: Sequence[Question]) -> dict[View, list[Question]]:
+        grouped: dict[View, list[Question]] = {}
+        for question in dict.fromkeys(questions):
+            view = general_view if self._views is None else self._views.get(question)
+            if view is None:
+                raise UnknownQuestion(
+                    f"{self._model} is tuned, and answers only its own questions, word for word"
+                )
+            grouped.setdefault(view, []).append(question)
+        return grouped
+
+    def _show(self, job: Job, view: View, questions: Sequence[Question]) -> Shown:
+        if job.step is None:
+            assert job.state is not None
+            return Shown([Passage(job.state)])
+        # A tuned model's states must not depend on which of its questions are asked together.
+        sharing = [each for each, its in (self._views or {}).items() if its is view] or questions
+        room = min(map(self._runtime.room, sharing))
+        return view(job.step, job.context, Budget(room, self._runtime.count_tokens))
+
+
+def _fingerprint(value: object) -> tuple[bytes, int]:
+    text = msgspec.json.encode(value)
+    return hashlib.blake2b(text, digest_size=16).digest(), len(text)

@@ -1,0 +1,186 @@
+"""Which asks go to the model next.
+
+The model runs one short batch at a time, and the queue is looked at again between batches. So an
+urgent job waits for one batch at most, however long the backlog's reads are.
+"""
+
+import heapq
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sidecar.core.questions import Probabilities
+from sidecar.judges.base import JudgeFailure, Runtime
+from sidecar.judges.jobs import Job
+from sidecar.judges.local.messages import Done, Failed, Report, Working
+from sidecar.judges.local.plans import Plan, Planner, Row
+from sidecar.judges.views.general import state_text
+
+CACHED_ANSWERS = 32_768
+BATCH_SECONDS = 0.015
+GPU_BATCH_COST = 32_000  # a GPU takes as long for less
+SHORTEST_DEADLINE_SECONDS = 10.0
+_SLACK = 10  # a job may take this many times what it should
+_COST_YIELDING_A_SECOND = 50_000  # a large job lets small ones pass, though not for ever
+_FAULTS_BEFORE_GIVING_UP = 3
+
+
+class ModelBroken(Exception):
+    """The model fails whatever it is asked, as after a CUDA error. Only a new process helps."""
+
+
+@dataclass(order=True)
+class Ticket:
+    rank: tuple[bool, float]
+    id: int
+    job: Job = field(compare=False)
+    arrived: float = field(compare=False)
+    plan: Plan | None = field(default=None, compare=False)
+    answers: dict[bytes, Probabilities] = field(default_factory=dict, compare=False)
+    cost: int = field(default=0, compare=False)
+    spent: int = field(default=0, compare=False)
+    tokens: int = field(default=0, compare=False)
+
+
+Batch = list[tuple[Ticket, list[Row]]]
+
+
+class Scheduler:
+    def __init__(
+        self,
+        runtime: Runtime,
+        planner: Planner,
+        report: Callable[[Report], None],
+        *,
+        whole_states: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`whole_states` keeps a state's questions in one batch, for a model that shares it."""
+        self._runtime = runtime
+        self._planner = planner
+        self._report = report
+        self._whole_states = whole_states
+        self._clock = clock
+        self._queue: list[Ticket] = []
+        self._cache: OrderedDict[bytes, Probabilities] = OrderedDict()
+        self._recent_seconds = self._recent_cost = 0.0
+        self._faults = 0
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    def submit(self, id: int, job: Job, size: int, plan: Plan | None = None) -> None:
+        now = self._clock()
+        rank = (not job.urgent, now + size / _COST_YIELDING_A_SECOND)
+        heapq.heappush(self._queue, Ticket(rank, id, job, now, plan))
+
+    def cancel(self, id: int) -> None:
+        others = sorted(ticket for ticket in self._queue if ticket.id != id)
+        if len(others) < len(self._queue):
+            self._queue = others
+            self._report(Failed.of(id, JudgeFailure("cancelled")))
+
+    def run_batch(self) -> None:
+        self._attempt(self._take())
+        if self._faults >= _FAULTS_BEFORE_GIVING_UP:
+            raise ModelBroken
+
+    def _attempt(self, batch: Batch) -> None:
+        try:
+            self._run(batch)
+        except Exception as error:
+            if len(batch) > 1:  # one job's fault, such as too long a state, is not the others'
+                for each in batch:
+                    self._attempt([each])
+                return
+            self._faults += not isinstance(error, JudgeFailure)
+            self._report(Failed.of(batch[0][0].id, error))
+            return
+        for ticket, _ in batch:
+            assert ticket.plan
+            if ticket.plan.groups:
+                heapq.heappush(self._queue, ticket)
+            else:
+                reading = self._planner.reading(ticket.plan, ticket.answers, ticket.tokens)
+                self._report(Done(ticket.id, reading))
+
+    def _take(self) -> Batch:
+        batch: Batch = []
+        left = self._batch_cost()
+        while self._queue and left > 0:
+            if batch and batch[0][0].job.urgent != self._queue[0].job.urgent:
+                break
+            ticket = heapq.heappop(self._queue)
+            try:
+                rows = self._next_rows(ticket, left)
+            except Exception as error:
+                self._report(Failed.of(ticket.id, error))
+                continue
+            batch.append((ticket, rows))
+            left -= max(sum(row.cost for row in rows), left // 32 + 1)
+        return batch
+
+    def _batch_cost(self) -> int:
+        least = 1 if self._runtime.provider == "CPUExecutionProvider" else GPU_BATCH_COST
+        return max(least, int(BATCH_SECONDS / (self._pace or math.inf)))
+
+    @property
+    def _pace(self) -> float:
+        """Seconds for each unit of cost, lately. Zero until a batch has been timed."""
+        return self._recent_seconds / (self._recent_cost or 1)
+
+    def _next_rows(self, ticket: Ticket, left: int) -> list[Row]:
+        ticket.plan = ticket.plan or self._planner.plan(ticket.job)
+        groups = ticket.plan.groups
+        ticket.cost = ticket.cost or sum(row.cost for rows in groups for row in rows)
+        self._check_deadline(ticket)
+        taken: list[Row] = []
+        while groups and left > 0:
+            rows = groups.pop()
+            if not self._whole_states and len(rows) > 1:
+                groups.append(rows)
+                rows = [rows.pop()]
+            for row in rows:
+                ticket.spent += row.cost
+                if (known := self._cache.get(row.key)) is not None:
+                    self._cache.move_to_end(row.key)
+                    ticket.answers[row.key] = known
+                else:
+                    taken.append(row)
+                    left -= row.cost
+        return taken
+
+    def _check_deadline(self, ticket: Ticket) -> None:
+        allowed = ticket.job.longest_seconds
+        # Only after a second on this very job is the pace known well enough to give up on it.
+        if ticket.spent * self._pace > 1 and ticket.cost * self._pace > 2 * allowed:
+            raise JudgeFailure(f"this judge cannot read so long a step in {allowed:.0f} s")
+        if ticket.job.urgent and self._pace:
+            allowed = SHORTEST_DEADLINE_SECONDS + _SLACK * ticket.cost * self._pace
+            if self._clock() - ticket.arrived > allowed:
+                raise JudgeFailure(f"the judge is overloaded: no answer in {allowed:.0f} s")
+
+    def _run(self, batch: Batch) -> None:
+        rows = {row.key: row for _, taken in batch for row in taken}
+        if not rows:
+            return
+        cost = sum(row.cost for row in rows.values())
+        self._report(Working(cost * self._pace or None))
+        started = self._clock()
+        found = self._runtime.answer([row.ask for row in rows.values()])
+        self._recent_seconds = 0.9 * self._recent_seconds + self._clock() - started
+        self._recent_cost = 0.9 * self._recent_cost + cost
+        if not all(math.isclose(sum(each), 1, abs_tol=0.01) for each in found):
+            raise JudgeFailure("the model's answer is no probability distribution")
+        self._faults = 0
+        answers = dict(zip(rows, found, strict=True))
+        self._cache.update(answers)
+        while len(self._cache) > CACHED_ANSWERS:
+            self._cache.popitem(last=False)
+        for ticket, taken in batch:
+            ticket.answers.update((row.key, answers[row.key]) for row in taken)
+            states = {id(row.ask.state): row.ask.state for row in taken}.values()
+            ticket.tokens += sum(self._runtime.count_tokens(state_text(each)) for each in states)

@@ -1,0 +1,89 @@
+"""From a judge's name to the judge."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sidecar.core.errors import Refusal
+from sidecar.judges.base import Device, Judge
+from sidecar.judges.bundle import Bundle
+
+if TYPE_CHECKING:
+    from sidecar.judges.local.judge import LocalJudge
+
+STARTER = Path(__file__).parent / "starter"
+LAYA_CHECKPOINT = "convaiinnovations/laya"
+
+JEV_URL = "https://api.typesafe.ai"
+JEV_MODEL = "jev-1.14.0"
+JEV_LIMITS = {"per_minute": 600, "per_day": 100_000}
+
+_JEV = re.compile(r"jev(-\d[\w.]*|-latest|-preview)?")
+
+
+def open_judge(name: str, device: Device = "auto") -> Judge:
+    """Reads at most a manifest: no model is loaded and no server is called until `start`."""
+    location, _, settings = name.partition("#")
+    if _JEV.fullmatch(location):
+        return _jev(JEV_MODEL if location == "jev" else location, settings)
+    if location.lower().startswith(("http://", "https://")):
+        return _served(name)
+    return open_local_judge(name, device)
+
+
+def open_local_judge(name: str, device: Device) -> "LocalJudge":
+    from sidecar.judges.local.judge import LocalJudge
+
+    return LocalJudge(find_bundle(name), device)
+
+
+def find_bundle(name: str) -> Bundle:
+    if name == "starter":
+        return Bundle.read(STARTER)
+    if name == "laya":
+        if not (folder := laya_folder()).exists():
+            raise Refusal(
+                f"the judge `laya` is not on this machine yet; "
+                f"run `graygate export {LAYA_CHECKPOINT} {folder}`"
+            )
+        return Bundle.read(folder)
+    if not (folder := Path(name).expanduser()).exists():
+        raise Refusal(
+            f"there is no judge or bundle called {name!r}; "
+            "a judge is starter, laya, jev, a bundle's path or an http(s) URL"
+        )
+    return Bundle.read(folder)
+
+
+def laya_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graygate" / "laya"
+
+
+def _jev(model: str, settings: str) -> Judge:
+    from yarl import URL
+
+    from sidecar.judges.remote.address import Address, Settings
+    from sidecar.judges.remote.systemone import SystemOneJudge
+
+    # That key may be a gateway's, and that traffic not meant for TypeSafe.
+    if os.environ.get("TYPESAFE_BASE_URL", "").rstrip("/") not in ("", JEV_URL):
+        raise Refusal(
+            "TYPESAFE_BASE_URL is set, but `jev` means TypeSafe's own service; name the other "
+            f"server as the judge, as in URL#{model}, with its key in GRAYGATE_JUDGE_KEY"
+        )
+    parsed = Settings.parse(settings, model=model, **JEV_LIMITS)
+    return SystemOneJudge(Address(URL(JEV_URL), parsed, "TYPESAFE_API_KEY", needs_key=True))
+
+
+def _served(url: str) -> Judge:
+    from sidecar.judges.remote.address import Address
+    from sidecar.judges.remote.chat import ChatJudge
+    from sidecar.judges.remote.systemone import ServedJudge
+
+    address = Address.parse(url, "GRAYGATE_JUDGE_KEY")
+    if not address.url.path.endswith("/chat/completions"):
+        return ServedJudge(address)
+    if not address.settings.model:
+        raise Refusal(f"a chat judge needs its model's name, as in {address.shown}#qwen3:8b")
+    return ChatJudge(Address.parse(url, "GRAYGATE_CHAT_KEY"))
