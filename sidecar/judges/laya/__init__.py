@@ -1,0 +1,1 @@
+"""Decision models in Laya's format, run on onnxruntime and tokenizers alone."""

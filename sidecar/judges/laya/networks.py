@@ -1,0 +1,130 @@
+"""Running rows through a graph, batched in the way that suits each device.
+
+Both graphs take `tokens`, `markers` and `types`, and give `logits`, one for each marker.
+"""
+
+import bisect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidecar.judges.laya.rows import Row
+from sidecar.judges.laya.settings import Settings
+from sidecar.judges.sessions import Target, cpu_threads, open_session, ort
+
+Logits = list[float]
+Shape = tuple[int, int]  # tokens and markers in each row of a batch
+
+CPU_BATCH_TOKENS = 256  # the activations of a larger batch fall out of the cache
+GPU_BATCH_TOKENS = 8192
+NARROW = 512  # up to this width, an operator is too brief to be worth sharing among threads
+
+
+class CpuNetwork:
+    """Batches only rows of one shape. Nothing is padded, so no row can move another's score."""
+
+    def __init__(self, graph: Path, settings: Settings) -> None:
+        options = ort.SessionOptions()
+        options.enable_mem_pattern = False  # it would keep a plan for every shape ever seen
+        side_by_side = cpu_threads() if settings.width <= NARROW else 1
+        options.intra_op_num_threads = cpu_threads() // side_by_side
+        self.session = open_session(graph, "cpu", options)
+        self._pool = ThreadPoolExecutor(side_by_side) if side_by_side > 1 else None
+
+    def logits(self, rows: Sequence[Row]) -> list[Logits]:
+        batches = list(_batches(rows, _exact_shape, CPU_BATCH_TOKENS))
+        spread = self._pool.map if self._pool and len(batches) > 1 else map
+        return _in_order(batches, spread(self._run, ([rows[i] for i in b] for b in batches)))
+
+    def _run(self, rows: list[Row]) -> list[Logits]:
+        logits: list[Logits] = self.session.run(["logits"], inputs(rows))[0].tolist()
+        return logits
+
+
+class GpuNetwork:
+    """Pads batches to a few shapes, each with its own buffers on the device. One caller at a time.
+
+    The target can be the CPU, which is how an export checks this graph with no GPU.
+    """
+
+    def __init__(self, graph: Path, settings: Settings, target: Target = "cuda") -> None:
+        self.session = open_session(graph, target)
+        self._target = target
+        steps = (size * 2**power for power in range(16) for size in (32, 48))
+        self._lengths = [*(step for step in steps if step < settings.max_len), settings.max_len]
+        self._bound: dict[tuple[int, Shape], tuple[ort.IOBinding, dict[str, ort.OrtValue]]] = {}
+
+    def warm_up(self) -> None:
+        """Claim the most memory that a batch can need, and load the kernels for every length."""
+        for length in reversed(self._lengths):
+            row = Row([0] * length, [0], 0)
+            self._run([row] * _capacity(length, GPU_BATCH_TOKENS))
+            self._run([row])
+
+    def logits(self, rows: Sequence[Row]) -> list[Logits]:
+        batches = list(_batches(rows, self._bucket, GPU_BATCH_TOKENS))
+        return _in_order(batches, (self._run([rows[i] for i in batch]) for batch in batches))
+
+    def _bucket(self, row: Row) -> Shape:
+        length = self._lengths[bisect.bisect_left(self._lengths, len(row.tokens))]
+        return length, max(8, _power_of_two(len(row.markers)))
+
+    def _run(self, rows: list[Row]) -> list[Logits]:
+        length, markers = shape = self._bucket(rows[0])
+        filled = rows + rows[:1] * (_power_of_two(len(rows)) - len(rows))
+        feed = inputs([Row(_pad(t, length), _pad(m, markers), kind) for t, m, kind in filled])
+        feed["lengths"] = np.array([len(row.tokens) for row in filled], np.int64)
+        if (len(filled), shape) not in self._bound:
+            buffers = {n: ort.OrtValue.ortvalue_from_numpy(feed[n], self._target) for n in feed}
+            self._bound[len(filled), shape] = self.session.io_binding(), buffers
+        binding, buffers = self._bound[len(filled), shape]
+        for name, buffer in buffers.items():
+            buffer.update_inplace(feed[name])
+            binding.bind_ortvalue_input(name, buffer)
+        binding.bind_output("logits", "cpu")
+        self.session.run_with_iobinding(binding)
+        logits = binding.copy_outputs_to_cpu()[0]
+        return [logits[i, : len(row.markers)].tolist() for i, row in enumerate(rows)]
+
+
+def inputs(rows: Sequence[Row]) -> dict[str, NDArray[np.int64]]:
+    columns = zip(("tokens", "markers", "types"), zip(*rows, strict=True), strict=True)
+    return {name: np.array(column, np.int64) for name, column in columns}
+
+
+def _batches(
+    rows: Sequence[Row], shape_of: Callable[[Row], Shape], tokens: int
+) -> Iterator[list[int]]:
+    """Indexes of rows that share a shape, longest first."""
+    shapes = [shape_of(row) for row in rows]
+    order = sorted(range(len(rows)), key=shapes.__getitem__, reverse=True)
+    for (length, _), alike in itertools.groupby(order, shapes.__getitem__):
+        while batch := list(itertools.islice(alike, _capacity(length, tokens))):
+            yield batch
+
+
+def _in_order(batches: list[list[int]], results: Iterator[list[Any]]) -> list[Logits]:
+    placed = zip(itertools.chain(*batches), itertools.chain(*results), strict=True)
+    return [logits for _, logits in sorted(placed)]
+
+
+def _exact_shape(row: Row) -> Shape:
+    return len(row.tokens), len(row.markers)
+
+
+def _capacity(length: int, tokens: int) -> int:
+    """Rows in a full batch: a power of two, so that filling one up never exceeds it."""
+    return _power_of_two(tokens // length + 1) // 2 or 1
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _pad(values: list[int], size: int) -> list[int]:
+    return values + [0] * (size - len(values))

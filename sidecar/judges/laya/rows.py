@@ -1,0 +1,132 @@
+"""A state and a question as the model reads them: one row of tokens.
+
+    CLS question SEP MASK option MASK option ... SEP state SEP
+
+Rows equal those of the `laya` package, with two exceptions. A state that does not fit is refused
+instead of cut, and the name of a special token is read as text instead of as that token.
+"""
+
+import functools
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+from tokenizers import Tokenizer
+
+from sidecar.core.questions import Question
+from sidecar.judges.base import Ask, JudgeFailure, State, StateTooLong
+from sidecar.judges.laya.settings import QUESTION_TYPES, Settings
+
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its pool would ignore a CPU quota
+
+MAX_OPTION_TOKENS = 48
+_NOUL_DEFAULTS = {"false": "no, the statement does not hold", "true": "yes, the statement holds"}
+
+log = structlog.get_logger()
+
+
+class Row(NamedTuple):
+    tokens: list[int]
+    markers: list[int]  # where each option's MASK is
+    type: int
+
+
+class Rows:
+    def __init__(self, tokenizer: Path, settings: Settings) -> None:
+        self.settings = settings
+        self.tokenizer = Tokenizer.from_file(str(tokenizer))
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        self.tokenizer.encode_special_tokens = True
+        # That is not enough for a SentencePiece vocabulary, where `</s>` is also an ordinary piece.
+        self._spellings = {
+            token: [*itertools.chain(*self._pieces([added.content[:1], added.content[1:]]))]
+            for token, added in self.tokenizer.get_added_tokens_decoder().items()
+            if added.special and "unk" not in added.content.lower()
+        }
+        self._head = functools.lru_cache(maxsize=1024)(self._build_head)
+
+    def build(self, asks: Sequence[Ask]) -> list[Row]:
+        texts = [state_text(ask.state) for ask in asks]
+        distinct = list(dict.fromkeys(texts))
+        states = dict(zip(distinct, self.encode(distinct), strict=True))
+        return [self._row(states[t], ask.question) for t, ask in zip(texts, asks, strict=True)]
+
+    def room(self, question: Question) -> int:
+        return self.settings.max_len - len(self._head(question).tokens) - 1
+
+    def fits(self, ask: Ask) -> bool:
+        return len(self.encode([state_text(ask.state)])[0]) <= self.room(ask.question)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        spellings = self._spellings
+        return [
+            tokens
+            if spellings.keys().isdisjoint(tokens)
+            else [piece for token in tokens for piece in spellings.get(token, [token])]
+            for tokens in self._pieces(texts)
+        ]
+
+    def _pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        valid = [text.encode(errors="replace").decode() for text in texts]  # no lone surrogates
+        return [e.ids for e in self.tokenizer.encode_batch_fast(valid, add_special_tokens=False)]
+
+    def _row(self, state: list[int], question: Question) -> Row:
+        head = self._head(question)
+        tokens = [*head.tokens, *state, self.settings.sep]
+        if len(tokens) > self.settings.max_len:
+            raise StateTooLong(
+                f"the state has {len(state)} tokens, "
+                f"and this model has room for {self.room(question)} beside the question"
+            )
+        return Row(tokens, head.markers, head.type)
+
+    def _build_head(self, question: Question) -> Row:
+        settings = self.settings
+        whole = self.encode([f"{question.type} question: {question.instructions}"])
+        whole += self.encode([f" {text}" for text in _option_texts(question)])
+        asked, *options = fitted = _fit(whole[0], whole[1:], settings.head_max_len)
+        tokens, markers = [settings.cls, *asked, settings.sep], []
+        for option in options:
+            markers.append(len(tokens))
+            tokens += [settings.mask, *option]
+        tokens.append(settings.sep)
+        merged = len(set(map(tuple, options))) < len(set(map(tuple, whole[1:])))
+        if merged or len(tokens) >= settings.max_len:
+            raise JudgeFailure(
+                f"{len(options)} options do not fit this model's {settings.head_max_len} tokens "
+                "for a question; give fewer, or ones that differ in their first words"
+            )
+        if fitted != whole:
+            log.warning(
+                "the model reads only the start of a long question or option; shorten it",
+                question_tokens=settings.head_max_len,
+                option_tokens=MAX_OPTION_TOKENS,
+            )
+        return Row(tokens, markers, QUESTION_TYPES.index(question.type))
+
+
+def state_text(state: State) -> str:
+    return state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
+
+
+def _option_texts(question: Question) -> list[str]:
+    options = question.options
+    if question.type == "noul":
+        return [f"{o.label}: {o.description or _NOUL_DEFAULTS[o.label]}" for o in options]
+    if question.type == "score":
+        return [f"level {o.label}: {o.description}" for o in options]
+    return [f"{o.label}: {o.description}" if o.description else o.label for o in options]
+
+
+def _fit(asked: list[int], options: list[list[int]], budget: int) -> list[list[int]]:
+    """Cut a question and its options as Laya did in training. Each option's MASK counts too."""
+    options = [option[:MAX_OPTION_TOKENS] for option in options]
+    if budget - sum(len(option) + 1 for option in options) < 16:
+        share = max(4, (budget - 16) // len(options))
+        options = [option[: share - 1] for option in options]
+    return [asked[: max(8, budget - sum(len(option) + 1 for option in options))], *options]
