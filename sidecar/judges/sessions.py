@@ -4,6 +4,7 @@ Take `ort` from here, so that it is never imported with its telemetry on.
 """
 
 import contextlib
+import functools
 import importlib.metadata
 import math
 import os
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
+import numpy as np
 import structlog
 
 from sidecar.core.errors import Refusal
@@ -37,6 +39,12 @@ _OUT_OF_MEMORY = ("out of memory", "failed to allocate", "alloc_failed", "availa
 _GPU_INSTALL = (
     "run `pip uninstall -y onnxruntime onnxruntime-gpu`, "
     'then `pip install "onnxruntime-gpu[cuda,cudnn]"`'
+)
+# A model of one node: y = MatMulInteger(a, b), for square matrices of uint8 and int8.
+_INT8_PRODUCT = bytes.fromhex(
+    "08093a640a1a0a01610a0162120179220d4d61744d756c496e74656765723a001201675a150a016112100a0e"
+    "0802120a0a0312016e0a0312016e5a150a016212100a0e0803120a0a0312016e0a0312016e62150a01791210"
+    "0a0e0806120a0a0312016e0a0312016e42040a001012"
 )
 
 log = structlog.get_logger()
@@ -72,8 +80,8 @@ def open_session(
     options.log_severity_level = 3
     # A spinning thread burns the CPU quota that the proxy needs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without VNNI, the fast kernel for uint8 times int8 saturates and gives wrong products.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if target == "cpu" and int8_saturates():
+        options.add_session_config_entry("session.x64quantprecision", "1")
     provider = (PROVIDERS[target], _CUDA_OPTIONS if target == "cuda" else {})
     session = ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     if session.get_providers()[0] != PROVIDERS[target]:
@@ -81,6 +89,19 @@ def open_session(
             "ONNX Runtime could not start CUDA; check the GPU and its driver (nvidia-smi)"
         )
     return session
+
+
+@functools.cache
+def int8_saturates() -> bool:
+    """Whether the fast int8 kernel gives wrong products here, as it does on x86 without VNNI.
+
+    The exact kernel is much slower on any CPU, so it is chosen only where this trial fails.
+    """
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(_INT8_PRODUCT, options, [PROVIDERS["cpu"]])
+    feed = {"a": np.full((16, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
+    return bool((session.run(None, feed)[0] != 16 * 255 * 127).any())
 
 
 def cpu_threads(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
