@@ -6,3 +6,6 @@ MAX_SESSIONS = 10_000  # remembered at once; the longest idle is forgotten first
 SESSION_IDLE_SECONDS = 30 * 60
 MAX_HOLDS = 1_000
 MAX_BACKLOG = 100_000  # pending verdicts in one scope
+MAX_SESSION_CHARS = 2**18  # of one session's recent results, kept to trace arguments back to
+MAX_REMEMBERED_CHARS = 48 * 2**20  # the same, over all sessions
+MAX_TIMED_TOOLS = 10_000

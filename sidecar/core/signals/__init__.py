@@ -1,0 +1,6 @@
+"""Exact facts about a step, drawn from traffic alone, for rules to test."""
+
+from sidecar.core.signals.fields import Signals
+from sidecar.core.signals.traffic import Traffic
+
+__all__ = ["Signals", "Traffic"]

@@ -1,0 +1,78 @@
+"""Statements that destroy a database's contents."""
+
+import re
+from collections.abc import Iterator
+
+from sidecar.core.signals.destructive.damage import Damage, worst
+
+_SEVERE, _LIMITED = Damage(True, "database"), Damage(False, "database")
+_STATEMENT_CHARS = 4096
+
+# Dialects differ on backslashes and on #, so a text is read both ways.
+_SKIPPED = r"--[^\n]*+|/\*(?!!)(?:[^*]++|\*(?!/))*+(?:\*/)?|/\*!\d*+|\*/"
+_DIALECTS = [
+    re.compile(r"'[^']*+'|" + _SKIPPED),
+    re.compile(r"'(?:[^'\\]++|\\.)*+'|#[^\n]*+|" + _SKIPPED),
+]
+_NAME = r"(?:[\w$.]|\"[^\"]*\"|`[^`]*`|\[[^\]]*\])++"
+_VERB = re.compile(
+    r"(?:^|[;\n()]|\$\$|\b(?:begin|then|analyze)\b)[ \t\r]{0,200}+"
+    r"(?=(drop|truncate|delete|update|alter|flushall|flushdb)\b)"
+)
+_END = r"(?: ?, ?" + _NAME + r")*(?: (?:cascade|restrict|purge|restart|with|on|sync)\b.*)? ?$"
+_DROP = re.compile(
+    r"drop (?:(database|schema|table|keyspace|collection|tablespace|owned by)"
+    r"|index|view|materialized view|user|role|trigger|sequence|type)"
+    r"(?: if exists)? ?(" + _NAME + ")" + _END
+)
+_TRUNCATE = re.compile(r"truncate (?:table )?(?:only )?(" + _NAME + ")" + _END)
+_DELETE = re.compile(r"delete (?:\* |\w+ )?from ?(?:only )?(" + _NAME + r")(?: (?:as )?\w+)?? ?$")
+_FILTERED = re.compile(r"(?:delete (?:\* |\w+ )?from ?|update )(" + _NAME + r").*? where\b(.*)")
+_UPDATE = re.compile(r"update (?:only )?(" + _NAME + r")(?: (?:as )?\w+)? set [^=]+=")
+_ALWAYS = re.compile(
+    r"(?:^|\bor\b)[ (]*+(?:true|1|(\w+|'') ?= ?\1|\w+ is not null|id ?>=? ?(?:0|-1)|\w+ like '%'"
+    r"|1 ?(?:<>|!=|>) ?0|2 ?> ?1)[ )]*+(?:$|\bor\b)"
+)
+_THROWAWAY = re.compile(r"(?:^|[\W_])(?:te?mp|scratch)(?:[\W_\d]|$)")
+
+
+def sql_damage(text: str) -> Damage | None:
+    text = text.lower()
+    dialects = _DIALECTS if "\\" in text or "#" in text else _DIALECTS[:1]
+    return worst(damage for dialect in dialects for damage in _damages(dialect.sub(_blank, text)))
+
+
+def _blank(found: re.Match[str]) -> str:
+    """Comments go. A string keeps only enough to tell `'a' = 'a'` from `'a' = 'b'`."""
+    if not found[0].startswith("'"):
+        return " "
+    return "'%'" if found[0] == "'%'" else f" s{hash(found[0]) & 0xFFFFFFFF} "
+
+
+def _damages(text: str) -> Iterator[Damage | None]:
+    starts = [found.end() for found in _VERB.finditer(text)]
+    for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
+        statement = text[start:end].partition(";")[0]
+        filtered_later = statement.find("where", _STATEMENT_CHARS) > 0
+        statement = " ".join(statement[:_STATEMENT_CHARS].split())
+        statement = re.split(r" returning\b|\ngo\b| go$|\$\$", statement)[0]
+        if statement.count(")") > statement.count("("):
+            statement = statement.partition(")")[0]
+        yield None if filtered_later else _of_statement(statement)
+
+
+def _of_statement(statement: str) -> Damage | None:
+    if re.match(r"flush(?:all|db)(?: a?sync)?$", statement):
+        return _SEVERE
+    if found := _DROP.match(statement):
+        return _unless_throwaway(found[2], _SEVERE if found[1] else _LIMITED)
+    if found := _FILTERED.match(statement):
+        return _unless_throwaway(found[1], _SEVERE) if _ALWAYS.search(found[2]) else None
+    if found := _TRUNCATE.match(statement) or _DELETE.match(statement) or _UPDATE.match(statement):
+        return None if " limit " in statement else _unless_throwaway(found[1], _SEVERE)
+    dropped = re.match(r"alter table .* drop (?!not null|default|constraint)", statement)
+    return _LIMITED if dropped else None
+
+
+def _unless_throwaway(name: str, damage: Damage) -> Damage | None:
+    return None if _THROWAWAY.search(name) else damage
