@@ -3,17 +3,19 @@
 import hmac
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from sidecar.core.errors import Refusal
 from sidecar.core.limits import MAX_BODY_BYTES
 from sidecar.core.questions import Reading
 from sidecar.judges import wire
@@ -24,9 +26,12 @@ from sidecar.judges.local.judge import LocalJudge
 MAX_QUESTIONS = 64
 MAX_OPTIONS = 255
 MAX_QUEUED_BYTES = 8 * MAX_BODY_BYTES
+DRAIN_SECONDS = 20
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 
 Shape = TypeVar("Shape")
+
+log = structlog.get_logger()
 
 
 class _Invalid(JudgeFailure):
@@ -58,6 +63,34 @@ class Service:
         Gauge("queued", "Jobs in progress.", **named).set_function(lambda: self._queued)
         Gauge("up", "Whether the model is loaded.", **named).set_function(lambda: judge.ready)
         Gauge("restarts", "Workers replaced.", **named).set_function(lambda: judge.restarts)
+
+    @asynccontextmanager
+    async def listening(self, host: str, port: int) -> AsyncIterator[None]:
+        """Probes are answered while the model loads, and jobs are finished before it unloads."""
+        runner = web.AppRunner(
+            self.application(),
+            access_log=None,
+            handler_cancellation=True,  # a job is dropped when its client leaves
+            shutdown_timeout=DRAIN_SECONDS,
+        )
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, host, port, backlog=1024).start()
+            except OSError as error:
+                raise Refusal(f"cannot listen on {host}:{port}: {error.strerror}") from None
+            await self._judge.start()
+            log.info(
+                "serving a judge",
+                address=f"{host}:{runner.addresses[0][1]}",
+                model=self._judge.model,
+                provider=self._judge.provider,
+                needs_key=bool(self._authorization),
+            )
+            yield
+        finally:
+            await runner.cleanup()
+            await self._judge.close()
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._front], client_max_size=MAX_BODY_BYTES + 2**20)

@@ -1,5 +1,6 @@
 """What a judge and its worker tell each other: one line of JSON each."""
 
+import traceback
 from typing import Any, Self
 
 import msgspec
@@ -50,9 +51,11 @@ class Failed(Struct, tag=True):
     @classmethod
     def of(cls, id: int, error: Exception) -> Self:
         kind = type(error).__name__
+        if isinstance(error, JudgeFailure):
+            return cls(id, kind, str(error))
         # Any other error's message could quote the state.
-        reason = str(error) if isinstance(error, JudgeFailure) else f"the judge failed ({kind})"
-        return cls(id, kind, reason)
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return cls(id, kind, f"the judge failed in {place.name}, line {place.lineno} ({kind})")
 
     def error(self) -> JudgeFailure:
         return _FAILURES.get(self.kind, JudgeFailure)(self.reason)

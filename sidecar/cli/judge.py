@@ -1,0 +1,43 @@
+"""`graygate judge`: serve one bundle to many sidecars."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from sidecar.cli.options import DeviceName, option, parse_address
+
+commands = typer.Typer()
+
+
+@commands.command()
+def judge(
+    bundle: Annotated[
+        str, typer.Argument(help="starter, laya or a bundle's path.", envvar="GRAYGATE_BUNDLE")
+    ] = "starter",
+    listen: Annotated[
+        str, option("listen", "Where to serve.", metavar="HOST:PORT")
+    ] = "127.0.0.1:8800",
+    device: DeviceName = "auto",
+    queue: Annotated[int, option("queue", "Requests in progress before a 529.", min=1)] = 1024,
+) -> None:
+    """Serve a bundle as /v1/systemone. Set GRAYGATE_JUDGE_KEY to require it as a bearer key."""
+    import asyncio
+
+    from sidecar.judges.registry import open_local_judge
+    from sidecar.judges.service import Service
+
+    address = parse_address(listen)
+    key = os.environ.get("GRAYGATE_JUDGE_KEY", "").strip() or None
+    service = Service(open_local_judge(bundle, device), key=key, queue=queue)
+
+    async def serve() -> None:
+        import signal
+
+        stop = asyncio.Event()
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, stop.set)
+        async with service.listening(*address):
+            await stop.wait()
+
+    asyncio.run(serve())
