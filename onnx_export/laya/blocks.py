@@ -1,13 +1,11 @@
 """The parts that every encoder and Laya's head are made of."""
 
-import functools
-
 import numpy as np
 
+from onnx_export.laya.attention import Banded, Padded
 from onnx_export.laya.int8 import Linear
 from onnx_export.laya.precision import Floats
 
-UNSEEN = -1e4  # added to an attention score; finite in fp16, so that padding never gives NaN
 _ACTIVATIONS = {"gelu": "com.microsoft.Gelu", "relu": "Relu"}
 
 
@@ -21,13 +19,10 @@ class Blocks:
         self.tokens = graph.input("tokens", "rows", "length")
         self.markers = graph.input("markers", "rows", "options")
         self.types = graph.input("types", "rows")
-        self._lengths = graph.input("lengths", "rows") if padded else None
+        self.attention = (Padded if padded else Banded)(graph, self.tokens, precision.dtype)
         self._by_row = graph.op(
             "Concat", graph.op("Shape", self.tokens, end=1), graph.constant([-1, width]), axis=0
         )
-        length = graph.op("Gather", graph.op("Shape", self.tokens), graph.constant(1))
-        self.positions = graph.op("Range", graph.constant(0), length, graph.constant(1))
-        self._bias = functools.cache(self._build_bias)
 
     def by_row(self, x: str) -> str:
         return self.graph.op("Reshape", x, self._by_row)
@@ -36,7 +31,7 @@ class Blocks:
         return self.graph.op("Reshape", x, self.graph.constant([-1, self.width]))
 
     def at_markers(self, x: str) -> str:
-        indexes = self.graph.op("Unsqueeze", self.markers, self.graph.constant([2]))
+        indexes = self.graph.unsqueeze(self.markers, 2)
         return self.flat(self.graph.op("GatherND", self.by_row(x), indexes, batch_dims=1))
 
     def dense(self, x: str, linear: Linear) -> str:
@@ -66,30 +61,5 @@ class Blocks:
     def attend(
         self, qkv: list[str], heads: int, *, last: bool = False, reach: int | None = None
     ) -> str:
-        """Each query sees its own row's tokens, and with a `reach` only those that near."""
-        bias = self._bias(self.markers if last else self.tokens, reach)
-        inputs = [*map(self.by_row, qkv), *(["", "", bias] if bias else [])]
-        return self.flat(
-            self.graph.op("com.microsoft.MultiHeadAttention", *inputs, num_heads=heads)
-        )
-
-    def _build_bias(self, queries: str, reach: int | None) -> str | None:
-        graph = self.graph
-
-        def shaped(x: str, *shape: int) -> str:
-            return graph.op("Reshape", x, graph.constant(shape))
-
-        hidden = []
-        keys = shaped(self.positions, 1, 1, 1, -1)
-        if reach is not None:
-            distances = graph.op("Abs", graph.op("Sub", shaped(self.positions, 1, 1, -1, 1), keys))
-            hidden.append(graph.op("Greater", distances, graph.constant(reach)))
-        if self._lengths:
-            padding = graph.op("GreaterOrEqual", keys, shaped(self._lengths, -1, 1, 1, 1))
-            each_query = graph.op("Shape", graph.op("Unsqueeze", queries, graph.constant([1, 3])))
-            hidden.append(graph.op("Expand", padding, each_query))
-        if not hidden:
-            return None
-        mask = graph.op("Or", *hidden) if len(hidden) > 1 else hidden[0]
-        dtype = self.precision.dtype
-        return graph.op("Mul", graph.cast(mask, dtype), graph.constant(UNSEEN, dtype))
+        askers = self.markers if last else self.tokens
+        return self.flat(self.attention([self.by_row(x) for x in qkv], heads, reach, askers))

@@ -27,6 +27,7 @@ from sidecar.judges.laya.settings import GRAPHS, TOKENIZER
 WEIGHTS = "weights.safetensors"
 ALLOWED = Error(mean=0.01, largest=0.2)
 GOOD_ENOUGH = Error(mean=0.003, largest=0.05)  # for plain int8, which is faster than balanced
+SAME = Error(mean=0.0002, largest=0.001)
 CUDA_SAMPLES = 12  # fp16 is slow on a CPU
 
 Recipe = Literal["plain", "balanced", "fp32"]
@@ -42,12 +43,15 @@ def export_laya(
     samples: Sequence[Ask] | None = None,
     precision: Literal["int8", "fp32"] = "int8",
     compact: bool = False,
+    verify: bool = False,
 ) -> Bundle:
     """Write a bundle, unless its answers to the samples stray from those of fp32.
 
     A compact bundle holds int8 weights alone, embeddings included. It is a third of the size, and
-    CUDA and later tuning start from the rounded weights.
+    CUDA and later tuning start from the rounded weights. `verify` checks our fp32 in its turn.
     """
+    if compact and precision == "fp32":
+        raise Refusal("a compact bundle holds only int8 weights, so its precision cannot be fp32")
     with staged(out) as draft:
         checkpoint = Checkpoint.read(source)
         copy_descriptions(source, draft)
@@ -56,13 +60,15 @@ def export_laya(
             with tempfile.TemporaryDirectory(dir=draft) as scratch:
                 asks = _as_asked(samples or sample_asks(), questions or (), rows)
                 reference = run_reference(checkpoint, rows, asks, Path(scratch))
+            errors = {"optimum": _check_official(source, reference)} if verify else {}
             for recipe in _recipes(checkpoint, precision):
                 _write(checkpoint, _pack(checkpoint, reference, recipe, compact), recipe, draft)
-                if (cpu := _cpu_error(draft, rows, reference)).within(GOOD_ENOUGH):
+                errors["cpu"] = _cpu_error(draft, rows, reference)
+                if errors["cpu"].within(GOOD_ENOUGH):
                     break
-            _require_faithful("CPU", cpu, "export it with --precision fp32")
-            cuda = _cuda_error(draft, rows, reference)
-            _require_faithful("CUDA", cuda, "this checkpoint does not survive fp16")
+            errors["cpu"].require(ALLOWED, "int8", "export it with --precision fp32")
+            errors["cuda"] = _cuda_error(draft, rows, reference)
+            errors["cuda"].require(ALLOWED, "fp16", "this checkpoint cannot be exported")
         except JudgeFailure as failure:
             raise Refusal(f"{source} cannot answer the sample questions: {failure}") from failure
         manifest = Manifest(
@@ -72,8 +78,8 @@ def export_laya(
             questions=tuple(questions) if questions else None,
             settings=msgspec.to_builtins(checkpoint.settings),
             fidelity={
-                f"{device}_{measure}_error": round(value, 6)
-                for device, error in (("cpu", cpu), ("cuda", cuda))
+                f"{graph}_{measure}_error": round(value, 6)
+                for graph, error in errors.items()
                 for measure, value in error._asdict().items()
             },
         )
@@ -132,9 +138,11 @@ def _cuda_error(folder: Path, rows: Rows, reference: Reference) -> Error:
     )
 
 
-def _require_faithful(device: str, error: Error, remedy: str) -> None:
-    if not error.within(ALLOWED):
-        raise Refusal(
-            f"the {device} graph's probabilities differ from fp32 by {error}, "
-            f"and the limit is {ALLOWED}; {remedy}"
-        )
+def _check_official(source: Path, reference: Reference) -> Error:
+    try:
+        from onnx_export.laya.official import optimum_answers
+    except ImportError as error:
+        raise Refusal(f"--verify needs Graygate's `optimum` extra: {error}") from error
+    found = Error.between(optimum_answers(source, reference.asks), reference.answers)
+    found.require(SAME, "Optimum's export", "Graygate does not read this architecture rightly")
+    return found

@@ -35,6 +35,13 @@ class Error(NamedTuple):
     def within(self, limit: "Error") -> bool:
         return self.mean <= limit.mean and self.largest <= limit.largest
 
+    def require(self, limit: "Error", culprit: str, remedy: str) -> None:
+        if not self.within(limit):
+            raise Refusal(
+                f"the probabilities from {culprit} differ from fp32 by {self}, "
+                f"and the limit is {limit}; {remedy}"
+            )
+
     def __str__(self) -> str:
         return f"{self.mean:.2g} on average and {self.largest:.2g} at most"
 

@@ -45,6 +45,9 @@ class Graph:
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def unsqueeze(self, value: str, *axes: int) -> str:
+        return self.op("Unsqueeze", value, self.constant(axes))
+
     def constant(self, value: Any, dtype: DTypeLike = np.int64) -> str:
         tensor = numpy_helper.from_array(np.asarray(value, dtype))
         key = tensor.SerializeToString()

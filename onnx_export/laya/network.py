@@ -23,8 +23,9 @@ class Network:
         head_layers = checkpoint.config.head_layers
         encode = self._modernbert if encoder.model_type == "modernbert" else self._bert
         x = encode(markers_only=head_layers == 0)
-        types = graph.op("Unsqueeze", blocks.types, graph.constant([1]))
-        types = graph.op("Gather", graph.floats("type_emb.weight"), types)
+        types = graph.op(
+            "Gather", graph.floats("type_emb.weight"), graph.unsqueeze(blocks.types, 1)
+        )
         x = blocks.flat(graph.op("Add", blocks.by_row(x), types))
         for layer in range(head_layers):
             x = self._head_layer(x, f"head.layers.{layer}", last=layer == head_layers - 1)
@@ -41,7 +42,9 @@ class Network:
             graph.floats(f"{name}.position_embeddings.weight", used[encoder.first_position :]),
             graph.floats(f"{name}.token_type_embeddings.weight", range(1)),
         )
-        x = blocks.flat(graph.op("Add", words, graph.op("Gather", places, blocks.positions)))
+        x = blocks.flat(
+            graph.op("Add", words, graph.op("Gather", places, blocks.attention.positions))
+        )
         x = blocks.norm(x, f"{name}.LayerNorm", encoder.layer_norm_eps)
         for layer in range(encoder.num_hidden_layers):
             last = markers_only and layer == encoder.num_hidden_layers - 1

@@ -109,4 +109,4 @@ class Int8(Floats):
         scales = graph.op("Mul", peaks, graph.constant(1 / 127, np.float32))
         zero_points = graph.op("Expand", graph.constant(128, np.uint8), graph.op("Shape", scales))
         rounded = graph.op("QuantizeLinear", x, scales, zero_points, axis=0)
-        return rounded, graph.op("Unsqueeze", scales, channels)
+        return rounded, graph.unsqueeze(scales, 1)

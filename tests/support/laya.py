@@ -1,4 +1,4 @@
-"""Checkpoints in Laya's format, and the official package's answers to compare with."""
+"""Checkpoints in Laya's format, small or large, with random weights."""
 
 import json
 import string
@@ -147,23 +147,3 @@ def _modernbert(encoder):
         layer |= {"attn_norm": (width,)} if index else {}
         shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
     return {f"{name}.weight": shape for name, shape in shapes.items()}
-
-
-def as_request(question):
-    """A question in the shape that the official package and `/v1/systemone` take."""
-    criteria = {option.label: option.description for option in question.options}
-    if question.type == "score":
-        criteria = list(criteria.values())
-    return {"type": question.type, "instructions": question.instructions, "criteria": criteria}
-
-
-def official_answers(agent, asks):
-    """Probabilities from an agent of the `laya` package, which rounds them to four places."""
-    answers = []
-    for state, question in asks:
-        answer = agent.predict(state, {"q": as_request(question)})["answers"]["q"]
-        if question.type == "noul":
-            answers.append((1 - answer["noul"], answer["noul"]))
-        else:
-            answers.append(tuple(answer["probabilities"][label] for label in question.labels))
-    return answers
