@@ -26,6 +26,8 @@ _TOKENS, _OPTIONS = {0: "rows", 1: "tokens"}, {0: "rows", 1: "options"}
 
 
 class _Model(PreTrainedModel):  # type: ignore[misc]
+    _supports_sdpa = True
+
     def __init__(self, model: Any) -> None:
         super().__init__(model.encoder.config)
         self.model = model

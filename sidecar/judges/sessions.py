@@ -78,8 +78,10 @@ def open_session(
     options = options or ort.SessionOptions()
     options.intra_op_num_threads = options.intra_op_num_threads or cpu_threads()
     options.log_severity_level = 3
-    # A spinning thread burns the CPU quota that the proxy needs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A spinning thread burns the CPU that the proxy needs. It may only bridge two operators of one
+    # run, where going to sleep would cost more.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "200")
     if target == "cpu" and int8_saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")
     provider = (PROVIDERS[target], _CUDA_OPTIONS if target == "cuda" else {})

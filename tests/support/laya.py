@@ -3,9 +3,12 @@
 import json
 import string
 
+import msgspec
 import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from sidecar.judges.wire import WireQuestion
 
 WORDS = "the a of to is this question choice score noul level tool goal true false read delete"
 PIECES = [*WORDS.split(), *string.ascii_lowercase, *string.digits, *string.punctuation]
@@ -147,3 +150,8 @@ def _modernbert(encoder):
         layer |= {"attn_norm": (width,)} if index else {}
         shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
     return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
+def as_request(question):
+    """A question in the shape that `/v1/systemone` takes."""
+    return msgspec.to_builtins(WireQuestion.of(question))

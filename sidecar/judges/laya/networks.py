@@ -4,6 +4,7 @@ Both graphs take `tokens`, `markers` and `types`, and give `logits`, one for eac
 """
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,33 +18,51 @@ from sidecar.judges.laya.rows import Row
 from sidecar.judges.laya.settings import Settings
 from sidecar.judges.sessions import Target, cpu_threads, open_session, ort
 
+Feed = dict[str, NDArray[np.int64]]
 Logits = list[float]
 Shape = tuple[int, int]  # tokens and markers in each row of a batch
 
-CPU_BATCH_TOKENS = 256  # the activations of a larger batch fall out of the cache
+CPU_BATCH_TOKENS = 128  # a larger batch is no faster for each token
 GPU_BATCH_TOKENS = 8192
 NARROW = 512  # up to this width, an operator is too brief to be worth sharing among threads
+SHARING_EXPONENT = 0.65  # n threads that share each operator are about n to this power as fast
 
 
 class CpuNetwork:
-    """Batches only rows of one shape. Nothing is padded, so no row can move another's score."""
+    """Batches only rows of one shape. Nothing is padded, so no row can move another's score.
+
+    Batches run side by side, a thread each, which wastes nothing. A wide model has a second
+    session, whose threads share each operator, for when there are too few batches for that.
+    """
 
     def __init__(self, graph: Path, settings: Settings) -> None:
-        options = ort.SessionOptions()
-        options.enable_mem_pattern = False  # it would keep a plan for every shape ever seen
-        side_by_side = cpu_threads() if settings.width <= NARROW else 1
-        options.intra_op_num_threads = cpu_threads() // side_by_side
-        self.session = open_session(graph, "cpu", options)
-        self._pool = ThreadPoolExecutor(side_by_side) if side_by_side > 1 else None
+        self._threads = cpu_threads()
+        self._pool = ThreadPoolExecutor(self._threads)
+        self.session = _cpu_session(graph, 1)
+        wide = self._threads > 1 and settings.width > NARROW
+        self._shared = _cpu_session(graph, self._threads) if wide else None
 
     def logits(self, rows: Sequence[Row]) -> list[Logits]:
         batches = list(_batches(rows, _exact_shape, CPU_BATCH_TOKENS))
-        spread = self._pool.map if self._pool and len(batches) > 1 else map
-        return _in_order(batches, spread(self._run, ([rows[i] for i in b] for b in batches)))
+        feeds = [inputs([rows[index] for index in batch]) for batch in batches]
+        sizes = [feed["tokens"].size for feed in feeds]
+        shared_time = sum(sizes) / (self._threads**SHARING_EXPONENT)
+        if self._shared and shared_time < max(sizes, default=0):
+            return _in_order(batches, map(functools.partial(_run, self._shared), feeds))
+        spread = self._pool.map if min(self._threads, len(feeds)) > 1 else map
+        return _in_order(batches, spread(functools.partial(_run, self.session), feeds))
 
-    def _run(self, rows: list[Row]) -> list[Logits]:
-        logits: list[Logits] = self.session.run(["logits"], inputs(rows))[0].tolist()
-        return logits
+
+def _cpu_session(graph: Path, threads: int) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.enable_mem_pattern = False  # it would keep a plan for every shape ever seen
+    options.intra_op_num_threads = threads
+    return open_session(graph, "cpu", options)
+
+
+def _run(session: ort.InferenceSession, feed: Feed) -> list[Logits]:
+    logits: list[Logits] = session.run(["logits"], feed)[0].tolist()
+    return logits
 
 
 class GpuNetwork:
@@ -92,7 +111,7 @@ class GpuNetwork:
         return [logits[i, : len(row.markers)].tolist() for i, row in enumerate(rows)]
 
 
-def inputs(rows: Sequence[Row]) -> dict[str, NDArray[np.int64]]:
+def inputs(rows: Sequence[Row]) -> Feed:
     columns = zip(("tokens", "markers", "types"), zip(*rows, strict=True), strict=True)
     return {name: np.array(column, np.int64) for name, column in columns}
 
