@@ -2,12 +2,18 @@
 
 import dataclasses
 import functools
+import getpass
 import inspect
+import os
+import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
+
+if TYPE_CHECKING:
+    from sidecar.gate.judges import Judges
 
 DEFAULT_DB = "sqlite:///graygate.db"
 
@@ -55,6 +61,16 @@ class Judging:
     request_judge: RequestJudge = "starter"
     response_judge: ResponseJudge = "starter"
     device: DeviceName = "auto"
+
+    def judges(self) -> "Judges":
+        from sidecar.gate.judges import Judges
+
+        return Judges(self.request_judge, self.response_judge, self.device)
+
+
+def operator() -> str:
+    """Who is at the keyboard, for the audit trail."""
+    return os.environ.get("GRAYGATE_OPERATOR") or f"{getpass.getuser()}@{socket.gethostname()}"
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

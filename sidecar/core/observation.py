@@ -7,8 +7,8 @@ from msgspec import Struct
 GateName = Literal["request", "response", "answer"]
 
 # `definition` is one entry of a tool list. `unseen` is traffic that we carry but cannot open,
-# such as a WebSocket or a TLS tunnel.
-Kind = Literal["tool", "resource", "prompt", "definition", "unseen"]
+# such as a WebSocket or a TLS tunnel. `route` is an agent's question about which tool to use.
+Kind = Literal["tool", "resource", "prompt", "definition", "unseen", "route"]
 
 Risk = Literal["read", "write", "delete", "external", "money", "permissions", "unknown"]
 
@@ -56,6 +56,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     failed: bool = False  # the protocol itself reports a failure
     status: int | None = None  # of a plain HTTP tool's reply
     elapsed_ms: float | None = None  # from the call to its result
+    call_id: str | None = None  # the model's id for the call, where it was read from LLM traffic
     continues: bool = False  # a further round of an earlier call, so no repeat
     trace: tuple[Turn, ...] | None = None  # the conversation's calls, where the way in knows them
     coverage: float = 1.0  # the share of the message that is text

@@ -77,3 +77,4 @@ class Reading(Struct, frozen=True, kw_only=True):
     coverage: float = 1.0  # the share of the step's text that this judge can read
     calls: int = 1
     tokens: int = 0
+    queued_ms: float = 0.0  # of the time taken, how much went on other steps

@@ -1,0 +1,57 @@
+"""Diagnostics: structlog, on standard error."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from sidecar.cli.options import option
+
+if TYPE_CHECKING:
+    from structlog.typing import EventDict, Processor
+
+LogFormat = Annotated[
+    Literal["auto", "text", "json"],
+    option("log-format", "`auto` is text on a terminal and JSON elsewhere."),
+]
+
+
+def set_up_logging(format: LogFormat = "auto") -> None:
+    import structlog
+
+    on_terminal = sys.stderr.isatty()
+    as_text = format == "text" or (format == "auto" and on_terminal)
+    labels: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+    ]
+    render = (
+        structlog.dev.ConsoleRenderer(colors=on_terminal, pad_event_to=0)
+        if as_text
+        else structlog.processors.JSONRenderer(ensure_ascii=False)
+    )
+    structlog.configure(
+        processors=[*labels, _without_messages, render],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    libraries = logging.StreamHandler()
+    libraries.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*labels, _without_messages], processor=render
+        )
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
+
+
+def _without_messages(_: object, __: str, event: "EventDict") -> "EventDict":
+    """An exception as its type and frames. Its message may quote traffic, secrets included."""
+    import traceback
+
+    raised = event.pop("exc_info", None)
+    error = sys.exception() if raised is True else raised
+    if isinstance(error, tuple):
+        error = error[1]
+    if isinstance(error, BaseException):
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        event["exception"] = frames + type(error).__name__
+    return event

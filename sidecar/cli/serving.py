@@ -1,0 +1,78 @@
+"""What `run` and `wrap` share: the gate, the admin port and their options."""
+
+import contextlib
+import dataclasses
+import os
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from sidecar.cli.logs import LogFormat, set_up_logging
+from sidecar.cli.options import DEFAULT_DB, Db, Judging, option, parse_address
+
+if TYPE_CHECKING:
+    from sidecar.core.ruling import Screen
+
+DEFAULT_ADMIN = "127.0.0.1:8701"
+DEFAULT_STATE = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "graygate"
+
+State = Annotated[Path, option("state", "A folder for the key and the spool.", metavar="DIR")]
+Admin = Annotated[
+    str | None,
+    option("admin", "Probes, metrics and the console, or `off`.", metavar="HOST:PORT"),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Serving:
+    db: Db = DEFAULT_DB
+    scope: Annotated[str, option("scope", "The name that modes are kept under.")] = "default"
+    purpose: Annotated[str | None, option("purpose", "What this agent is for.")] = None
+    redact_personal: Annotated[
+        bool, option("redact-personal", "Redact personal data as well as secrets.")
+    ] = False
+    state: State = DEFAULT_STATE
+    log_format: LogFormat = "auto"
+
+
+class Sidecar(NamedTuple):
+    screen: "Screen"
+    admin_address: tuple[str, int] | None
+
+
+@contextlib.asynccontextmanager
+async def open_sidecar(
+    judging: Judging, serving: Serving, admin: str | None
+) -> AsyncIterator[Sidecar]:
+    import structlog
+    from aiohttp import web
+
+    from sidecar.console.admin import admin_routes, serve
+    from sidecar.console.checks import check_routes
+    from sidecar.gate.control import Place
+    from sidecar.gate.conversations import Conversations
+    from sidecar.gate.folder import PolicyFolder
+    from sidecar.gate.opening import open_gate
+
+    set_up_logging(serving.log_format)
+    admin_address = None if admin in (None, "off") else parse_address(str(admin))
+    async with contextlib.AsyncExitStack() as stack:
+        gate = await stack.enter_async_context(
+            open_gate(
+                Place(serving.scope, socket.gethostname()),
+                PolicyFolder(judging.policies),
+                judging.judges(),
+                db=serving.db,
+                state=serving.state.expanduser(),
+                purpose=serving.purpose,
+                redact_personal=serving.redact_personal,
+            )
+        )
+        bound = None
+        if admin_address:
+            app = web.Application()
+            app.add_routes([*admin_routes(gate), *check_routes(gate)])
+            bound = await stack.enter_async_context(serve(app, *admin_address))
+            structlog.get_logger().info("admin port open", address="{}:{}".format(*bound))
+        yield Sidecar(Conversations(gate), bound)

@@ -1,0 +1,106 @@
+"""The log as a running proxy holds it: never on the traffic's path, and never fatal."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import structlog
+from sqlalchemy import Engine
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
+
+from sidecar.core.errors import Refusal
+from sidecar.store import schema
+from sidecar.store.batch import write_batch
+from sidecar.store.database import cause_of, connect, create_file
+from sidecar.store.lane import Lane
+from sidecar.store.outage import Outage
+from sidecar.store.spool import open_spool, ship, spool_batch
+from sidecar.store.tasks import in_background
+from sidecar.store.writer import RETRY_SECONDS, Writer
+
+FLUSH_ON_EXIT_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+class Logbook:
+    """`writer` takes rows, and `queries` runs all other database work."""
+
+    def __init__(self, database: Engine, spool: Engine | None) -> None:
+        self.queries = Lane(database)
+        self._spool = spool
+        self._writing = Lane(spool or database)
+        self._shipping = Lane(database)
+        self._spooled = asyncio.Event()
+        self._listeners: list[asyncio.Event] = []
+        if spool:
+            self.writer = Writer(self._writing, spool_batch, self._spooled.set)
+        else:
+            self.writer = Writer(self._writing, write_batch, self._tell_listeners)
+
+    def listen(self) -> asyncio.Event:
+        """An event that is set whenever this proxy's rows reach the database."""
+        self._listeners.append(asyncio.Event())
+        return self._listeners[-1]
+
+    def _tell_listeners(self) -> None:
+        for listener in self._listeners:
+            listener.set()
+
+    async def keep_shipping(self) -> None:
+        outage = Outage("shipping")
+        while self._spool:
+            self._spooled.clear()
+            with outage:
+                await self._ship_all()
+            await (asyncio.sleep(RETRY_SECONDS) if outage.ongoing else self._spooled.wait())
+
+    async def _ship_all(self) -> None:
+        if spool := self._spool:
+            while await self._shipping.call(lambda: ship(spool, self._shipping.engine)):
+                self._tell_listeners()
+
+    async def flush(self) -> None:
+        if not await self.writer.commit(FLUSH_ON_EXIT_SECONDS):
+            log.error("rows were lost: the log could not be written before exit")
+        try:
+            await asyncio.wait_for(self._ship_all(), FLUSH_ON_EXIT_SECONDS)
+        except (TimeoutError, SQLAlchemyError):
+            log.warning("rows stay in the spool until the next start")
+
+    def close(self) -> None:
+        for lane in (self.queries, self._writing, self._shipping):
+            lane.close()
+            lane.engine.dispose()
+
+
+def state_file(state: Path, url: str, scope: str, suffix: str) -> Path:
+    """A file of one scope and database. A changed password still names the same file."""
+    address = connect(url).url.render_as_string(hide_password=True)
+    return state / (hashlib.sha256(f"{address} {scope}".encode()).hexdigest()[:16] + suffix)
+
+
+@contextlib.asynccontextmanager
+async def open_logbook(url: str, state: Path, scope: str) -> AsyncIterator[Logbook]:
+    database = connect(url)
+    local = database.dialect.name == "sqlite"
+    logbook = Logbook(database, None if local else open_spool(state_file(state, url, scope, ".db")))
+    with contextlib.closing(logbook):
+        await logbook.queries.call(lambda: _prepare(database))
+        async with in_background(logbook.writer.run, logbook.keep_shipping):
+            try:
+                yield logbook
+            finally:
+                await logbook.flush()
+
+
+def _prepare(database: Engine) -> None:
+    try:
+        create_file(database)
+        schema.upgrade(database)
+    except SQLAlchemyError as error:
+        if database.dialect.name == "sqlite" or not isinstance(error, OperationalError):
+            raise Refusal(f"cannot open the log: {cause_of(error)}") from error
+        log.warning("starting without the database", cause=cause_of(error))

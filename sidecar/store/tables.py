@@ -1,0 +1,209 @@
+"""The log's tables, as the migrations leave them. Users' queries go through the views."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    literal_column,
+    text,
+)
+from sqlalchemy.types import TypeEngine
+
+
+def stamp(at: float) -> str:
+    """Unix time as text that sorts in SQLite and that PostgreSQL reads as a timestamp."""
+    return datetime.fromtimestamp(at, UTC).isoformat(" ", "microseconds")
+
+
+class Moment(TypeDecorator[float]):
+    """Unix time in Python, and a UTC timestamp in SQL."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return Text() if dialect.name == "sqlite" else DateTime(timezone=True)
+
+    def process_bind_param(self, value: float | None, dialect: Dialect) -> str | None:
+        return None if value is None else stamp(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> float | None:
+        if value is None:
+            return None
+        return (datetime.fromisoformat(value) if isinstance(value, str) else value).timestamp()
+
+
+def _required(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _serial() -> Column[int]:
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+metadata = MetaData()
+
+step_log = Table(
+    "step_log",
+    metadata,
+    Column("id", Text, primary_key=True),  # sorts by time
+    _required("created_at", Moment),
+    _required("scope"),
+    _required("instance"),  # the Pod or host
+    _required("session"),
+    _required("server"),
+    _required("tool"),
+    _required("gate"),
+    _required("kind"),
+    _required("size", Integer),
+    Column("goal", Text),
+    Column("goal_source", Text),
+    _required("signals"),  # JSON
+    Column("arguments", Text),  # JSON
+    _required("context"),  # JSON: the rest of the step
+    Column("result", Text),  # last, so that SQLite reaches the others without reading it
+    Index("step_log_by_time", "created_at"),
+    Index("step_log_by_session", "session"),
+)
+
+verdict_log = Table(
+    "verdict_log",
+    metadata,
+    Column("id", Text, primary_key=True),  # the step's id, a dash and a number
+    _required("step_id"),
+    _required("created_at", Moment),
+    _required("scope"),
+    _required("session"),
+    _required("policy"),
+    _required("policy_version"),
+    _required("mode"),
+    _required("verdict"),
+    _required("action"),
+    Column("would_action", Text),
+    Column("score", Double),
+    Column("coverage", Double),
+    Column("reason", Text),
+    Column("model", Text),
+    Column("provider", Text),
+    Column("latency_ms", Double),
+    _required("judge_calls", Integer),
+    _required("tokens", Integer),
+    _required("evidence"),  # JSON
+    Column("claimed_until", Double),  # Unix time; someone is judging this pending verdict
+    Index("verdict_log_by_step", "step_id"),
+    Index("verdict_log_by_time", "created_at"),
+    _partial("verdict_log_pending", "scope", "model", "id", where="verdict = 'pending'"),
+    _partial("verdict_log_stopped", "policy", "id", where="would_action <> 'passed'"),
+    sqlite_with_rowid=False,
+)
+
+# A partial index serves only a query that spells out its condition, with no bound parameter.
+IS_PENDING = verdict_log.c.verdict == literal_column("'pending'")
+WOULD_ACT = verdict_log.c.would_action != literal_column("'passed'")
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("verdict_id", Text, primary_key=True),
+    _required("label"),
+    _required("created_at", Moment),
+    _required("who"),
+    _required("sampling"),  # how the verdict came to be labelled
+    Column("chance", Double),  # the probability that it was drawn, where it was drawn at random
+    Column("note", Text),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("policy"),
+    _required("created_at", Moment),
+    _required("document"),  # JSON
+)
+
+deployments = Table(
+    "deployments",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    _required("policy"),
+    _required("first_loaded_at", Moment),
+    _required("loaded_at", Moment),
+    Column("retired_at", Moment),  # NULL on the newest version of each policy
+    Column("pinned", Text),
+    _required("rollout"),  # JSON
+)
+
+orders = Table(
+    "orders",
+    metadata,
+    _serial(),
+    _required("at", Moment),
+    _required("kind"),
+    _required("policy"),
+    _required("scope"),
+    Column("version", Text),
+    _required("percent", Integer),
+    _required("who"),
+    _required("why"),
+    Column("once", Text, unique=True),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    _serial(),
+    _required("created_at", Moment),
+    _required("event"),
+    _required("scope"),
+    Column("policy", Text),
+    Column("policy_version", Text),
+    _required("who"),
+    _required("why"),
+    Column("once", Text, unique=True),
+)
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("verdict_id", Text, primary_key=True),
+    _required("scope"),
+    _required("fingerprint"),
+    _required("created_at", Moment),
+    _required("expires_at", Moment),
+    Column("outcome", Text),  # the proxy's: forwarded, denied, expired or abandoned
+    Column("decision", Text),  # the operator's: approved or denied
+    Column("decided_at", Moment),
+    Column("decided_by", Text),
+    Index("holds_by_call", "fingerprint"),
+    Index("holds_by_time", "created_at"),
+)
+
+definitions = Table(
+    "definitions",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("server", Text, primary_key=True),
+    Column("tool", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    _required("created_at", Moment),
+    _required("step_id"),
+    Column("accepted_at", Moment),
+    Column("accepted_by", Text),
+)
