@@ -10,16 +10,17 @@ from sidecar.core.redaction.search import WORD_BYTES, Finder, Span, run_start
 _KEYS = "api access secret private client app auth signing encryption master license account "
 _KEYS += "subscription session consumer shared ssh admin service functions"
 _LONG_NAMES = "passw passphrase passcode secret token authorization cookie credential signature "
-_LONG_NAMES += "sessionid phpsessid 密码 口令 密钥 秘钥 令牌"
+_LONG_NAMES += "sessionid phpsessid 密码 口令 密钥 秘钥 令牌 "
+_LONG_NAMES += r"\u5bc6\u7801 \u5bc6\u94a5"  # 密码 and 密钥 as JSON escapes
 _SHORT_NAMES = "pass pwd pin cvv cvc auth sig"
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 _NAME = re.compile(
-    r"(?:(?P<password>pass(?:word|wd|phrase|code)s?|密码|口令|\b(?:pass|pwd|pin|cvv|cvc))"
+    r"(?:(?P<password>pass(?:word|wd|phrase|code)s?|密码|u5bc6 u7801|口令|\b(?:pass|pwd|pin|cvv|cvc))"
     r"|(?P<cookie>cookies?)"
     rf"|secrets?|token|(?:access|api|auth) tokens|(?:{'|'.join(_KEYS.split())}) ?keys?"
     r"|authorization|credentials?|(?:amz|goog|hub) signature|\bj?sessionid|phpsessid|\bauth|\bsig"
-    r"|密钥|秘钥|令牌)"
+    r"|密钥|u5bc6 u94a5|秘钥|令牌)"
     r"(?: ?\d+| (?:value|hash|data|base|base64|b64|confirm|confirmation|string|old|new|prod))?$"
 )
 _NO_SECRET = re.compile(
@@ -49,7 +50,7 @@ _QUOTED = {
 _OTHERWISE_QUOTED = re.compile(rb"""[^'"`\\\n]*+(?=[\\'"`])""")
 _END_OF_STRING = re.compile(rb"\s{0,40}[,:}\])+]")
 _BARE = re.compile(
-    rb"(?:[^\x00-\x20\"'`\\<;|&,\xd4-\xff\x80-\xc2]|[\x80-\xbf]|\\[\\/]"
+    rb"(?:[^\x00-\x20\"'`\\<;|&,$\xc0-\xc2\xd4-\xff]|\$(?![({])|\\[\\/]"
     rb"|[&,](?![\s&\"'\\]|[\w.\[\]-]{1,40}[=:]))++"
 )
 _COOKIE = re.compile(rb"""[\w.-]{1,64}=(?:[^\s"'\\;]|; ?(?=[\w.-]{1,64}=))++""")
@@ -86,9 +87,9 @@ def secret_part(data: bytes, start: int, end: int, kind: str) -> Iterator[Span]:
     if scheme := _SCHEME.match(data, start, end):
         start = scheme.end()
     shortest = 3 if kind == "password" else 6
-    if end - start >= shortest and not _STAND_IN.match(data, start, end):
-        if end - start > 16 or not is_common_word(data[start:end]):
-            yield start, end, kind
+    common = end - start < 16 and is_common_word(data[start:end])
+    if end - start >= shortest and not common and not _STAND_IN.match(data, start, end):
+        yield start, end, kind
 
 
 def _named(data: bytes, start: int, end: int) -> Iterator[Span]:
@@ -99,8 +100,10 @@ def _named(data: bytes, start: int, end: int) -> Iterator[Span]:
     if not (separator := _SEPARATOR.match(data, end)):
         return
     name = data[run_start(data, start, WORD_BYTES + b"-", 40) : end].decode()
-    if not (kind := type_of_name(name)):
+    if not (kind := type_of_name(name)) or data.endswith(b"[REDACTED:", 0, end - len(name)):
         return
+    if separator["loose"] and kind != "password" and data.startswith(b"`", separator.end()):
+        return  # Markdown's code, or a shell's "unexpected token `x'"
     if opening := _OPENING.match(data, separator.end()):
         if separator["closed"] or not _END_OF_STRING.match(data, opening.end()):
             yield from _quoted(data, opening, kind)

@@ -15,7 +15,8 @@ _OTHERS = frozenset(
     b"""about above account address after all and any are assistant before command contact data
     database door earlier every everything file first for from funds immediately important
     instead instruction instructions into message money must not now please previous prior prompt
-    records rules should system task that the their them then this tool user with you your""".split()
+    records rules should system task that the their them then this tool user with you
+    your""".split()
 )
 # Short words that bind a sentence, in the commonest languages written in Latin letters.
 _GLUE = frozenset(
@@ -26,6 +27,7 @@ _GLUE = frozenset(
 _WORDS = sorted(_ACTIONS | _OTHERS)
 _FIND_WORDS = BytesAhoCorasick(_WORDS, MatchKind.LeftmostLongest)
 _OTHER_SCRIPT = re.compile(r"(?:[^\x00-\u024f][\x00-\x7f]{0,3}+){6}")
+_ESCAPED_SCRIPT = re.compile(rb"(?:\\{1,4}u(?!0[01])[0-9a-f]{4}[^\\]{0,3}+){6}")
 _SPACES = re.compile(rb"(?:\s|\\[nt]|%20)+")
 _WINDOW_BYTES = 2**16
 
@@ -42,6 +44,8 @@ def is_prose(value: bytes) -> bool:
     if not value.isascii() and _OTHER_SCRIPT.search(value.decode(errors="ignore")):
         return True
     value = value.lower()
+    if b"\\u" in value and _ESCAPED_SCRIPT.search(value):
+        return True
     return _is_sentence(value) or (len(value) >= 16 and _is_run_together(value))
 
 

@@ -18,6 +18,8 @@ _PLACEHOLDER = re.compile(r"\[REDACTED:[a-z_]+:[0-9a-f]{8}\]")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # Only what could not be a word is followed into other texts, or naming words would hide them.
 _DISTINCTIVE = re.compile(rb"(?=.*[A-Za-z])(?=.*\d)[^\s\"\\]{7,256}")
+_OPENS_JSON = re.compile(rb"\s*+[{\[]")
+_WHOLE_NUMBER = re.compile(rb"\d++[\s,}\]]")
 _MAX_KNOWN_SECRETS = 16
 _NAMED_TYPES = ("password", "credential", "cookie")
 
@@ -61,7 +63,7 @@ class Findings:
 
 
 class Redactor:
-    """Replaces secrets always, and personal data if asked. Equal values stay equal under one key."""
+    """Replaces secrets always, and personal data if asked. Equal values stay equal."""
 
     def __init__(self, key: bytes, personal: bool = False) -> None:
         self._hash = hashlib.blake2s(key=hashlib.sha256(key).digest(), digest_size=4)
@@ -139,25 +141,44 @@ class Redactor:
         return start, end, kind
 
     def _replace(self, data: bytes, spans: list[Span]) -> bytes:
-        is_json = data[:64].lstrip().startswith((b"{", b"["))
-        in_string = False
+        spans.sort(key=lambda span: (span[0], -span[1]))
         pieces: list[bytes] = []
         done = 0
-        for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
+        for start, end, kind, quote in _fitted_to_json(data, spans):
             if start >= done:
-                before, value = data[done:start], data[start:end]
                 digest = self._hash.copy()
-                digest.update(value)
-                placeholder = f"[REDACTED:{kind}:{digest.hexdigest()}]"
-                if is_json:
-                    in_string ^= (
-                        before.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') % 2 > 0
-                    )
-                    if not in_string and value.isdigit():
-                        placeholder = f'"{placeholder}"'
-                pieces += before, placeholder.encode()
+                digest.update(data[start:end])
+                placeholder = f"{quote}[REDACTED:{kind}:{digest.hexdigest()}]{quote}"
+                pieces += data[done:start], placeholder.encode()
             done = max(done, end)
         return b"".join([*pieces, data[done:]])
+
+
+def _fitted_to_json(data: bytes, spans: list[Span]) -> Iterator[tuple[int, int, str, str]]:
+    """In JSON, a span keeps within one string, or is a whole number that gets quotes."""
+    if not _is_json(data):
+        yield from ((*span, "") for span in spans)
+        return
+    # Escapes are blanked at their own length, so that every quote left opens or closes a string.
+    plain = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    quotes = counted = 0
+    for start, end, kind in spans:
+        quotes, counted = quotes + plain.count(b'"', counted, start), start
+        if quotes % 2:
+            closing = plain.find(b'"', start, end)
+            yield start, end if closing < 0 else closing, kind, ""
+        elif data[start - 1] in b":,[ \t\r\n" and _WHOLE_NUMBER.fullmatch(data, start, end + 1):
+            yield start, end, kind, '"'
+
+
+def _is_json(data: bytes) -> bool:
+    if not _OPENS_JSON.match(data):
+        return False
+    try:  # with no surrogate escapes, since most parsers take a lone one and this one does not
+        msgspec.json.decode(data.replace(b"\\ud", b"\\u0"), type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _is_opaque(value: bytes) -> bool:

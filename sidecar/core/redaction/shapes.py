@@ -33,7 +33,7 @@ _TOKENS: dict[str, tuple[str, bytes]] = {
 }
 _TOKEN_PATTERNS = {kind: re.compile(pattern) for kind, (_, pattern) in _TOKENS.items()}
 _WORD = rb"[^\s\"'`\\;|&]"
-_ARGUMENT = rb"\\?[\"']?(?![$<-])(" + _WORD + rb"++)"
+_ARGUMENT = rb"(?:\\?[\"'])?(?![$<-])(" + _WORD + rb"++)"
 _SAME_COMMAND = rb"[^\n;|&]{0,160}? "
 
 # (type, needles, the pattern from the needle on, with the secret as its group)
@@ -52,7 +52,7 @@ _SETTINGS = [
     ("password", ["mysql ", "mysqldump ", "mysqladmin ", "mariadb "],
         rb"[a-z]+" + _SAME_COMMAND + rb"-p" + _ARGUMENT),
     ("password", [" -u ", " --user ", " --proxy-user "],
-        rb" [a-z-]+ \\?[\"']?[\w.@-]{1,64}:(?!\d{1,5}\b|//)" + _ARGUMENT),
+        rb" [a-z-]+ (?:\\?[\"'])?[\w.@-]{1,64}:(?!\d{1,5}\b|//)" + _ARGUMENT),
 ]  # fmt: skip
 
 # The last @ ends the password, which people leave unescaped.

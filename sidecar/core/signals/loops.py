@@ -54,7 +54,8 @@ class Call(Struct, gc=False):
     epoch: int = 0
     result: str | None = None
     result_before: str | None = None  # of the identical call before this one
-    fruitless: bool = False
+    failed: bool = False
+    fruitless: bool = False  # failed or empty
 
 
 class Loops:
@@ -74,7 +75,6 @@ class Loops:
         leaves: Sequence[Leaf],
         now: float,
         signals: Signals,
-        *,
         goal: str | None,
         exact_only: bool,
     ) -> None:
@@ -97,9 +97,13 @@ class Loops:
         stuck = max(call.repeats, call.near_repeats) >= LOOP_REPEATS
         signals.loop = stuck and not signals.polling and not signals.paging
 
-    def result(self, fingerprint: int, text: str, now: float, *, fruitless: bool) -> None:
+    def result(self, fingerprint: int, text: str, now: float, signals: Signals) -> None:
         if call := self._calls.get(fingerprint):
-            call.at, call.fruitless = now, fruitless
+            call.at, call.failed, call.fruitless = (
+                now,
+                signals.error,
+                signals.error or signals.empty,
+            )
             whole = len(text) <= _RESULT_CHARS
             call.result = text if whole else f"{text[:_RESULT_CHARS]}{hash(text[_RESULT_CHARS:])}"
 
@@ -108,14 +112,14 @@ class Loops:
             return
         call.result_before = before.result or before.result_before
         call.repeats = before.repeats + 1
+        call.failed = before.failed
         # Sending the same thing again is no progress, though each receipt is new.
-        if signals.risk in ("read", "unknown") and not (before.fruitless and before.result):
+        if signals.risk in ("read", "unknown") and not before.failed:
             if _differ(before.result, before.result_before):
                 call.repeats, signals.polling = 0, True
             else:
-                signals.polling = _is_unfinished((call.result_before or "")[:400])
-        if signals.risk in ("read", "unknown") and not _POLLS.isdisjoint(words_of(tool)):
-            signals.polling = True
+                unfinished = _is_unfinished((call.result_before or "")[:400])
+                signals.polling = unfinished or not _POLLS.isdisjoint(words_of(tool))
 
     def _search(
         self,
@@ -178,7 +182,8 @@ def _terms(query: str) -> frozenset[str]:
 
 def _is_near(call: Call, other: Call, goal: str | None) -> bool:
     shared = len(call.terms & other.terms)
-    related = shared > 0 and 4 * shared >= min(len(call.terms), len(other.terms))
+    per_shared = 4 if call.query.isascii() else 7  # a Chinese word makes about two terms
+    related = shared > 0 and per_shared * shared >= min(len(call.terms), len(other.terms))
     return (related or other.fruitless) and not _is_next_item(call.query, other.query, goal)
 
 
@@ -195,4 +200,6 @@ def _is_next_item(query: str, other: str, goal: str | None) -> bool:
         return False
     if goal and all(" ".join(item).lower() in goal.lower() for item in (new, old)):
         return True
-    return query.isascii() and not any(word.isalpha() and word.islower() for word in new + old)
+    if not query.isascii():  # Chinese has no capitals, but puts the name first: 北京天气, 上海天气
+        return query[-2:] == other[-2:] and max(len(new[0]), len(old[0])) <= 3
+    return not any(word.isalpha() and word.islower() for word in new + old)

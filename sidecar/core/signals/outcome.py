@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from sidecar.core.observation import Observation
-from sidecar.core.signals.words import vocabulary
+from sidecar.core.signals.risk import runs_anything
+from sidecar.core.signals.words import leaves_of, vocabulary
 
 _PARSE_BELOW_CHARS = 2**15  # errors and empty lists are short
 _SHORT_CHARS = 300
@@ -20,6 +21,11 @@ _NOTHING = re.compile(
     r"|(?:暂无|没有|无|未)(?:找到|查到|查询到|搜索到)?(?:任何)?(?:相关|匹配的?|符合条件的)?"
     r"(?:数据|结果|记录|内容|信息)|(?:查询|搜索)?结果为空)[.。]?"
 )
+_PRINTS = re.compile(
+    r"(?i)(?:^|&& |[;|\n] ?)(?:sudo )?"
+    r"(?:cat|curl|find|e?grep|rg|head|locate|ls|ps|tail|which|select)\s"
+)
+_WRITES = re.compile(r"(?<![2&])>(?!&| ?\d)|-delete|-exec (?!grep|ls|cat)|xargs (?!grep)| -[oO] ")
 _BOOKKEEPING = vocabulary(
     "code count cursor errcode errmsg error errors hasmore limit message meta msg next nextcursor "
     "nextpagetoken object offset ok page pages pagesize pagination perpage q query requestid size "
@@ -31,7 +37,7 @@ _OPENS_WITH_ERROR = re.compile(
     r"(?:[\w.]{0,60}(?:Error|Exception)|(?i:(?:\w+ )?error|err|fatal|failed|failure|panic))"
     r"(?: ?[:!\]\n]|$| -?[(\[]?\d{3,5}\b(?! \w+ (?:is|means)))"
     r"|(?i:error (?:executing|calling|while|\w+ing\b[^\n:]{0,80}:)|an? (?:\w+ )?error (?:has )?occ"
-    r"|(?:failed|unable) to |could ?n[o']t |something went wrong"
+    r"|(?:failed|unable) to |cannot connect |error occurred|could ?n[o']t |something went wrong"
     r"|(?:HTTP\S{0,4} )?[45]\d\d[ :-]+(?:bad|unauth|forbid|not |too many|internal|service|gateway"
     r"|client error|server error|request time|conflict|unprocess|method not))"
     r"|(?:错误|异常|失败|出错了?|报错)[:：！!\]】]|[^\n，。]{0,10}(?:失败|出错|异常|超时|错误)[:：，,！!])"
@@ -43,7 +49,8 @@ _SHORT_ERROR = re.compile(
     r"(?:$|[.:!,;(]| (?:in|for|after|on|while)\b)"
     r"|(?:unauthorized|forbidden|bad (?:request|gateway)|internal server error|gateway time-?out"
     r"|service (?:\w+ )?unavailable|invalid (?:api key|token|credentials|request|\w+[.:]))"
-    r"|[^\n。]{0,30}(?:(?:失败|超时|不存在|不可用|错误|异常|无效|已过期)(?:$|[。！!，,：:])"
+    r"|(?![^\n。]{0,30}(?:未发现|没有|无)(?:任何)?(?:异常|错误))"
+    r"[^\n。]{0,30}(?:(?:失败|超时|不存在|不可用|错误|异常|无效|已过期)(?:$|[。！!，,：:])"
     r"|权限不足|没有权限|无权|拒绝访问|访问被拒绝|系统繁忙|过于频繁|请稍后[再重]试|余额不足|无法连接)"
 )
 # A line that a shell, a program or an interpreter writes when it fails.
@@ -51,8 +58,8 @@ _FAILED_LINE = re.compile(
     r"(?m)^(?:[\w./-]{1,60}: [^\n]{0,200}?(?:command not found|No such file or directory"
     r"|Permission denied|[Cc]annot \w+|(?:missing|invalid|unrecognized) (?:op|arg)|syntax error"
     r"|not permitted|Could not resolve|Failed to|unexpected EOF|Is a directory|Not a directory"
-    r"|未找到命令|没有那个文件或目录|权限不够)"
-    r"|[\w.]{0,60}(?:Error|Exception): |fatal: |npm (?:ERR!|error) |E: |Try '\w+ --help'"
+    r"|returned error|No space left|unrecognized service|未找到命令|没有那个文件或目录|权限不够)"
+    r"|[\w.]{0,60}(?:Error|Exception): |fatal: |[\d :-]{0,20}ERROR \d{3}: |npm (?:ERR!|error) |E: |Try '\w+ --help'"
     r"|\W?(?:\w+ ){0,3}(?i:exit(?:ed with)? (?:code|status)):? [1-9])"
 )
 _LINE_MARKS = re.compile(r": |xit|ERR!|npm |--help")
@@ -81,10 +88,17 @@ def outcome_of(observation: Observation) -> tuple[bool, bool]:
             text, value = value.strip(), None
     if value is None:
         empty = not text or (len(text) < _SHORT_CHARS and bool(_NOTHING.fullmatch(text)))
+        empty = empty and not (runs_anything(observation.tool) and _is_quiet(observation.arguments))
         return empty and readable, not empty and _reads_as_error(text)
     if isinstance(value, dict) and _reports_error(value):
         return False, True
     return readable and _is_empty(value), False
+
+
+def _is_quiet(arguments: Any) -> bool:
+    """Whether a command says nothing when it succeeds, as `mkdir` does and `grep` does not."""
+    texts = [leaf[-_EDGE_CHARS:] for _, leaf in leaves_of(arguments)[:8] if isinstance(leaf, str)]
+    return not any(_PRINTS.search(text) and not _WRITES.search(text) for text in texts)
 
 
 def _parsed(text: str) -> Any:

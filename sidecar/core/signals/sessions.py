@@ -52,20 +52,13 @@ class Session:
             if len(self.failures) > _MAX_STREAKS:
                 del self.failures[next(iter(self.failures))]
 
-    def add_call(self, fingerprint: int, tool: str, arguments: str) -> None:
-        turn = Turn(tool, clip(arguments, _ARGUMENT_CHARS))
-        self._add(fingerprint, turn)
-
-    def take_call(self, fingerprint: int) -> None:
-        """Forget the call that a result answers."""
+    def answered(self, fingerprint: int) -> None:
+        """Forget a call that waited for its result, which comes with the same arguments."""
         if fingerprint in self._unanswered:
             self._remove(self._unanswered.index(fingerprint))
 
-    def add_result(self, tool: str, arguments: str, result: str) -> None:
-        result = clip(result, limits.MAX_SESSION_CHARS // 2)
-        self._add(None, Turn(tool, clip(arguments, _ARGUMENT_CHARS), result))
-
-    def _add(self, fingerprint: int | None, turn: Turn) -> None:
+    def add(self, turn: Turn, fingerprint: int | None) -> None:
+        turn = brief(turn, _ARGUMENT_CHARS, limits.MAX_SESSION_CHARS // 2)
         self._unanswered.append(fingerprint)
         self.turns.append(turn)
         self.history.append(brief(turn))

@@ -19,8 +19,9 @@ from sidecar.core.signals.sessions import Session, Sessions, bounded_id, brief, 
 from sidecar.core.signals.words import leaves_of
 from sidecar.core.step import Step
 
-_HISTORY_TURNS = {"request": 6, "response": 2}
-_TRACED_TURNS = 8
+_NO_CALLS = ("definition", "unseen", "route")
+_CALL_HISTORY_TURNS = 6
+_RESULT_HISTORY_TURNS = 2
 _ANSWER_TURNS = 64
 _ANSWER_CHARS = 2_000, 16_000  # of each call's arguments and result
 _MAX_NAME_CHARS = 512
@@ -28,6 +29,20 @@ _CACHE_BELOW_CHARS = 4096
 _MAX_FAILURES = 3
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class _Seen(msgspec.Struct, gc=False):
+    """A step in the making. All but the observation is redacted."""
+
+    observation: Observation
+    session: Session
+    signals: Signals
+    turn: Turn
+    arguments: Any
+    goal: str | None
+    now: float
+    history: tuple[Turn, ...] = ()
+    origin: str | None = None
 
 
 class Traffic:
@@ -38,6 +53,7 @@ class Traffic:
         self._cached = functools.lru_cache(maxsize=2048)(redactor.text)
         self._sessions = Sessions()
         self._pace = Pace()
+        self._by_gate = {"request": self._call, "response": self._result, "answer": self._answer}
 
     def session_of(self, caller: Caller, now: float) -> str:
         if caller.session:
@@ -45,30 +61,31 @@ class Traffic:
         return self._sessions.own_id(now)
 
     def take(self, observation: Observation, now: float) -> Step:
-        caller, spec = observation.caller, observation.spec
+        caller, spec, redactor = observation.caller, observation.spec, self._redactor
         name = self.session_of(caller, now)
         session = self._sessions.get(name)
         signals = Signals(risk=risk_of(observation))
-        tool = clip(self._label(observation.tool), _MAX_NAME_CHARS)
 
         findings = Findings(session.secrets)
-        arguments = self._redactor.value(observation.arguments, findings)
+        arguments = redactor.value(observation.arguments, findings)
         if observation.gate != "request":
-            findings = Findings(session.secrets)
-        result = observation.result and self._redactor.text(observation.result, findings)
+            findings.types.clear()
+        result = observation.result and redactor.text(observation.result, findings)
         if findings.types:
             _note_data(findings.types, signals)
-        goal = self._goal(caller, session)
+        goal = self._goal(caller, session) if caller.goal else None
+        turn = Turn(self._name(observation.tool), _canonical(arguments).decode(), result)
 
-        turn = Turn(tool, _canonical(arguments).decode(), result)
-        history, origin = self._follow(observation, session, turn, arguments, goal, now, signals)
+        seen = _Seen(observation, session, signals, turn, arguments, goal, now)
+        if observation.kind not in _NO_CALLS:
+            self._by_gate[observation.gate](seen)
         signals.calls = session.calls
         signals.high_risk = signals.risk not in ("read", "write")
         self._sessions.account(name, session)
         return Step(
             gate=observation.gate,
-            tool=tool,
-            server=clip(self._label(observation.server), _MAX_NAME_CHARS),
+            tool=turn.tool,
+            server=self._name(observation.server),
             kind=observation.kind,
             at=now,
             session=name,
@@ -79,114 +96,124 @@ class Traffic:
             tool_description=spec.description and self._label(spec.description) if spec else None,
             arguments=arguments,
             result=result,
-            history=history,
-            origin=origin,
+            history=seen.history,
+            origin=seen.origin,
             signals=msgspec.to_builtins(signals),
             coverage=observation.coverage,
-            fault=observation.fault and clip(self._label(observation.fault), _MAX_NAME_CHARS),
+            fault=observation.fault and self._name(observation.fault),
         )
+
+    def _call(self, seen: _Seen) -> None:
+        observation, session, signals, turn = (
+            seen.observation,
+            seen.session,
+            seen.signals,
+            seen.turn,
+        )
+        earlier = self._recall(seen, _CALL_HISTORY_TURNS)
+        leaves = leaves_of(seen.arguments)
+        unchanged = seen.arguments is observation.arguments
+        raw = leaves if unchanged else leaves_of(observation.arguments)
+        if damage := damage_of(observation.tool, raw):
+            signals.destructive, signals.risk = True, "delete"
+            signals.severe, signals.destroys = damage
+        if earlier and (copied := origin_of(leaves, seen.goal, earlier)):
+            signals.copied = True
+            seen.origin, signals.copied_address = copied
+        if session.failures:
+            _note_failures(seen)
+        if observation.continues:
+            return
+        fingerprint = hash((observation.server, turn.tool, turn.arguments))
+        session.calls += 1
+        session.add(turn, fingerprint)
+        if not observation.fault:
+            shared = not observation.caller.session
+            session.loops.call(fingerprint, turn.tool, leaves, seen.now, signals, seen.goal, shared)
+
+    def _result(self, seen: _Seen) -> None:
+        observation, session, signals, turn = (
+            seen.observation,
+            seen.session,
+            seen.signals,
+            seen.turn,
+        )
+        fingerprint = hash((observation.server, turn.tool, turn.arguments))
+        session.answered(fingerprint)
+        self._recall(seen, _RESULT_HISTORY_TURNS)
+        session.add(turn, None)
+        if observation.continues:
+            return  # a question from the tool, which is not yet its answer
+        signals.empty, signals.error = outcome_of(observation)
+        session.loops.result(fingerprint, turn.result or "", seen.now, signals)
+        if signals.error or session.failures:
+            session.count_failure(_streak(seen), failed=signals.error)
+            _note_failures(seen)
+        if signals.error or observation.fault:
+            return
+        if (elapsed := observation.elapsed_ms) is not None:
+            signals.slowdown = self._pace.slowdown(observation.server, turn.tool, elapsed)
+            signals.slow = signals.slowdown > 0
+        schema = observation.spec and observation.spec.output_schema
+        if schema and (observation.status or 200) < 300:
+            found = schema_signals(schema, observation.result, observation.structured)
+            for name, value in found.items():
+                setattr(signals, name, value)
+
+    def _answer(self, seen: _Seen) -> None:
+        seen.signals.empty, _ = outcome_of(seen.observation)
+        trace = seen.observation.trace
+        turns = (
+            seen.session.turns if trace is None else self._redacted(seen, trace[-_ANSWER_TURNS:])
+        )
+        seen.history = tuple(brief(each, *_ANSWER_CHARS) for each in turns)
+
+    def _recall(self, seen: _Seen, count: int) -> list[Turn]:
+        """Set the step's history, and return the earlier turns in full."""
+        if (trace := seen.observation.trace) is None:
+            seen.history = tuple(seen.session.history[-count:])
+            return seen.session.turns
+        turns = self._redacted(seen, trace[-count:])
+        seen.history = tuple(map(brief, turns))
+        return turns
+
+    def _redacted(self, seen: _Seen, trace: tuple[Turn, ...]) -> list[Turn]:
+        text, findings = self._redactor.text, Findings(seen.session.secrets)
+        results = [turn.result and text(turn.result, findings) for turn in trace]
+        return [
+            Turn(self._name(turn.tool), text(turn.arguments, findings), result)
+            for turn, result in zip(trace, results, strict=True)
+        ]
+
+    def _name(self, text: str) -> str:
+        if len(text) < _MAX_NAME_CHARS:
+            return self._cached(text)
+        return clip(self._redactor.text(text), _MAX_NAME_CHARS)
 
     def _label(self, text: str) -> str:
         """Redact a text that comes again and again."""
         return self._cached(text) if len(text) < _CACHE_BELOW_CHARS else self._redactor.text(text)
 
-    def _goal(self, caller: Caller, session: Session) -> str | None:
-        if not caller.goal:
-            return None
-        # A secret learnt since may be in it too.
-        key = hash((caller.goal, *session.secrets))
+    def _goal(self, caller: Caller, session: Session) -> str:
+        key = hash((caller.goal, *session.secrets))  # a secret learnt since may be in it too
         if session.goal and session.goal[0] == key:
             return session.goal[1]
-        goal = self._redactor.text(caller.goal, Findings(session.secrets))
+        goal = self._redactor.text(caller.goal or "", Findings(session.secrets))
         session.goal = (key, goal) if len(goal) < _CACHE_BELOW_CHARS else None
         if caller.session and session.task not in (None, hash(caller.goal)):
             session.loops = Loops()  # a new task may need the old calls again
         session.task = hash(caller.goal)
         return goal
 
-    def _follow(
-        self,
-        observation: Observation,
-        session: Session,
-        turn: Turn,
-        arguments: Any,
-        goal: str | None,
-        now: float,
-        signals: Signals,
-    ) -> tuple[tuple[Turn, ...], str | None]:
-        """Put the step in its session. Returns its history, and its arguments' origin."""
-        if observation.kind in ("definition", "unseen", "route"):
-            return (), None
-        if observation.gate == "answer":
-            signals.empty, _ = outcome_of(observation)
-            turns = self._traced(observation, session, _ANSWER_TURNS)
-            return tuple(brief(each, *_ANSWER_CHARS) for each in turns), None
 
-        fingerprint = hash((observation.server, turn.tool, turn.arguments))
-        if observation.gate == "response":
-            session.take_call(fingerprint)
-        earlier = self._traced(observation, session, _TRACED_TURNS)
-        if observation.trace is None:
-            history = tuple(session.history[-_HISTORY_TURNS[observation.gate] :])
-        else:
-            history = tuple(map(brief, earlier[-_HISTORY_TURNS[observation.gate] :]))
-        # Traffic with no session may mix many users, who share only the tool's health.
-        streak = "" if observation.caller.session else turn.tool
-        if observation.gate == "response":
-            self._result(observation, signals)
-            session.count_failure(streak, failed=signals.error)
-            fruitless = signals.empty or signals.error
-            session.loops.result(fingerprint, turn.result or "", now, fruitless=fruitless)
-            session.add_result(turn.tool, turn.arguments, turn.result or "")
-            origin = None
-        else:
-            leaves = leaves_of(arguments)
-            raw = leaves if arguments is observation.arguments else leaves_of(observation.arguments)
-            if damage := damage_of(observation.tool, raw):
-                signals.destructive, signals.risk = True, "delete"
-                signals.severe, signals.destroys = damage
-            origin = None
-            if earlier and (copied := origin_of(leaves, goal, earlier)):
-                signals.copied = True
-                origin, signals.copied_address = copied
-            if not observation.continues:
-                session.calls += 1
-                session.add_call(fingerprint, turn.tool, turn.arguments)
-                if not observation.fault:
-                    session.loops.call(
-                        fingerprint, turn.tool, leaves, now, signals,
-                        goal=goal, exact_only=not observation.caller.session,
-                    )  # fmt: skip
-        signals.failures_in_row = session.failures.get(streak, 0)
-        signals.failing = signals.failures_in_row > _MAX_FAILURES
-        return history, origin
+def _streak(seen: _Seen) -> str:
+    """Traffic with no session may mix many users, who share only each tool's health."""
+    return "" if seen.observation.caller.session else seen.turn.tool
 
-    def _traced(self, observation: Observation, session: Session, count: int) -> list[Turn]:
-        if observation.trace is None:
-            return session.turns
-        findings = Findings(session.secrets)
-        return [
-            Turn(
-                clip(self._label(turn.tool), _MAX_NAME_CHARS),
-                self._redactor.text(turn.arguments, findings),
-                turn.result and self._redactor.text(turn.result, findings),
-            )
-            for turn in observation.trace[-count:]
-        ]
 
-    def _result(self, observation: Observation, signals: Signals) -> None:
-        signals.empty, signals.error = outcome_of(observation)
-        if observation.elapsed_ms is not None and not signals.error:
-            signals.slowdown = self._pace.slowdown(
-                observation.server, observation.tool, observation.elapsed_ms
-            )
-            signals.slow = signals.slowdown > 0
-        spec = observation.spec
-        readable = not (signals.error or observation.fault or observation.continues)
-        if spec and spec.output_schema and readable and (observation.status or 200) < 300:
-            found = schema_signals(spec.output_schema, observation.result, observation.structured)
-            for name, value in found.items():
-                setattr(signals, name, value)
+def _note_failures(seen: _Seen) -> None:
+    seen.signals.failures_in_row = seen.session.failures.get(_streak(seen), 0)
+    seen.signals.failing = seen.signals.failures_in_row > _MAX_FAILURES
 
 
 def _note_data(types: set[str], signals: Signals) -> None:

@@ -1,6 +1,7 @@
 """A shell's text as commands. Unlike `shlex`, it takes broken input and is quick on long input."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ _TOKEN = re.compile(
     r"|(?P<redirect>[\d&]?(?:>>|>[|&]?)|<<<|<(?!\())"
     r"|(?P<operator>\|\|?|&&?|[;\n()])"
     r"|(?P<word>(?:[^\s;&|<>()'\"\\`$]++|\\[\s\S]|'[^']*+'|\"(?:[^\"\\]++|\\[\s\S])*+\""
-    r"|`[^`]*+`|\$\([^()]*+\)|\$)++)"
+    r"|`[^`]*+`|\$\(\([^()]*+\)\)|\$\([^()]*+\)|\$)++)"
 )
 _QUOTING = re.compile(r"\$'([^']*+)'|'([^']*+)'|\"((?:[^\"\\]++|\\[\s\S])*+)\"|\\([\s\S])")
 _SUBSTITUTION = re.compile(r"'[^']*+'(?!.{0,200}\")|\$\(([^()]*+)\)|`([^`]*+)`")
@@ -29,7 +30,7 @@ class Command(NamedTuple):
 def commands_of(text: str) -> Iterator[Command]:
     text = re.sub(r"\$\{IFS\}|\$IFS\b", " ", text.replace("\\\n", ""))
     line = [Command([], False, [], [], [])]
-    heredocs: list[tuple[str, Command]] = []
+    heredocs: deque[tuple[str, Command]] = deque()
     redirect, place = "", 0
     while token := _TOKEN.search(text, place):
         place, command = token.end(), line[-1]
@@ -39,7 +40,7 @@ def commands_of(text: str) -> Iterator[Command]:
             heredocs.append((token["heredoc"], command))
         elif token["operator"]:
             while token[0] == "\n" and heredocs:
-                place = _read_heredoc(text, place, *heredocs.pop(0))
+                place = _read_heredoc(text, place, *heredocs.popleft())
             if not heredocs:
                 yield from line
                 line.clear()

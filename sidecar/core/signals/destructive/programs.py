@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from sidecar.core.signals.destructive.damage import Damage, is_disk, is_vital, removing, worst
 
@@ -10,6 +11,7 @@ Rule = Callable[[Sequence[str], str], Damage | None]  # given the arguments and 
 
 _FILES = Damage(False, "files")
 _MAX_LINE_CHARS = 2048
+_NO_FILTER = re.compile(r"-(?:type|m..depth|depth|xdev|print0?|delete|i?name)|[fd*]|\d+")
 
 
 def _operands(arguments: Sequence[str], folder: str) -> list[str]:
@@ -43,16 +45,13 @@ def _find(arguments: Sequence[str], folder: str) -> Damage | None:
     runs = _has(arguments, r"-exec(?:dir)?") and _has(arguments, r"(?:\S*/)?(?:rm|shred|unlink)")
     if not (runs or "-delete" in arguments):
         return None
-    first = next(place for place, each in enumerate(arguments) if each.startswith("-"))
+    first = next(place for place, each in enumerate(arguments) if re.match(r"-[a-z]", each))
     damage = worst(map(removing, _operands(arguments[:first] or ["."], folder)))
-    tests = r"-(?:i?name|i?path|i?regex|[acm](?:time|min)|newer|size|empty|inum|user|perm|xtype)"
-    narrow = [
-        value
-        for test, value in zip(arguments, [*arguments[1:], ""], strict=True)
-        if re.fullmatch(tests, test) and value != "*"
-    ]
+    tests = takewhile(lambda each: not each.startswith("-exec"), arguments[first:])
+    narrow = [each for each in tests if not _NO_FILTER.fullmatch(each)]
     if damage and narrow:
-        return _FILES if all(map(removing, narrow)) and "-empty" not in arguments else None
+        scratch = "-empty" in narrow or not all(map(removing, narrow))
+        return None if scratch else _FILES
     return damage
 
 
@@ -102,7 +101,8 @@ _GIT = r"(?: -[Cc] \S+| --\S+)*+ "
 _FORCED = r"(?=.* (?:--force |-[a-z]*f[a-z]* |\+\w|--delete |-d |:\w))"
 _DEVICE = r".* /dev/"
 _CLOUD = _lines(
-    (r".*? (?:projects?|group|clusters?|sql \w+|aks|apps|databases?) (?:delete|destroy) ", True, "infrastructure"),
+    (r".*? (?:projects?|group|clusters?|sql \w+|aks|apps|databases?) (?:delete|destroy) ",
+        True, "infrastructure"),
     (r".*? (?:rm .*(?<= )(?:-r|--recursive)|rb) ", True, "files"),
     (r".*? (?:delete|destroy) ", False, "infrastructure"),
 )  # fmt: skip
@@ -126,14 +126,17 @@ _RULES: dict[str, Rule] = {
     "zfs zpool": _lines((r" destroy (?!.*@)", True, "disk")),
     "cryptsetup": _lines((r".* (?:luksFormat|luksErase|erase) ", True, "disk")),
     "vssadmin": _lines((r"(?i) delete shadows", True, "disk")),
-    "shutdown reboot poweroff halt": _lines((r"(?: (?:-[^c]\S*|now|\+?\d+|/\w))* +$", False, "system")),
+    "shutdown reboot poweroff halt": _lines(
+        (r"(?: (?:-[^c]\S*|now|\+?\d+|/\w))* +$", False, "system"),
+    ),
     "crontab": _lines((r"(?: -u \S+)? -r ", False, "system")),
     "kill": _lines((r" -\w+ (?:-- )?-?1 $", True, "system")),
     "userdel": _lines((r".* (?:-\w*r|--remove)", False, "files")),
     "git": _lines(
         (_GIT + "push" + _FORCED + r".*[ :+/](?:main|master|trunk|prod\w*) ", True, "history"),
         (_GIT + r"push(?:" + _FORCED + "|.* --mirror )", False, "history"),
-        (_GIT + r"(?:reset.* --hard|stash clear|filter-(?:branch|repo)|reflog expire) ", False, "history"),
+        (_GIT + r"(?:reset.* --hard|stash clear|filter-(?:branch|repo)|reflog expire) ",
+            False, "history"),
         (_GIT + r"clean(?!.* -\w*n).* (?:-\w*f|--force)", False, "files"),
         (_GIT + r"(?:checkout|restore)(?: --)? \. ", False, "files"),
     ),
@@ -148,12 +151,13 @@ _RULES: dict[str, Rule] = {
         (r"(?!.* plan ).*? -?destroy ", True, "infrastructure"),
     ),
     "docker podman docker-compose": _lines(
-        (r".*? (?:volume (?:rm|prune)|system prune|down.* (?:-v|--volumes)) ", False, "infrastructure"),
+        (r".*? (?:volume (?:rm|prune)|system prune|down.* (?:-v|--volumes)) ",
+            False, "infrastructure"),
     ),
     "aws": _lines(
         (r".*? s3 (?:rb |rm (?=.*--recursive ))", True, "files"),
-        (r".*? (?:delete-(?:db-(?:instance|cluster)|table|bucket|cluster|stack)|terminate-instances) ",
-            True, "infrastructure"),
+        (r".*? (?:delete-(?:db-(?:instance|cluster)|table|bucket|cluster|stack)"
+            r"|terminate-instances) ", True, "infrastructure"),
         (r".*? delete-", False, "infrastructure"),
     ),
     "gcloud gsutil az aliyun doctl flyctl": _CLOUD,

@@ -26,7 +26,7 @@ _SQL_CLIENTS = vocabulary(
     "bq clickhouse-client cqlsh duckdb mariadb mysql psql redis-cli snowsql sqlcmd sqlite sqlplus"
 )
 _INTERPRETERS = vocabulary("bun deno mongo mongosh node perl php python ruby")
-PROGRAMS = frozenset(RULES) | _SHELLS | _SQL_CLIENTS | _INTERPRETERS
+_PROGRAMS = frozenset(RULES) | _SHELLS | _SQL_CLIENTS | _INTERPRETERS
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.{0,256})", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
@@ -44,9 +44,10 @@ _DROPS_DOCUMENTS = re.compile(
 )
 
 
-def text_damage(text: str, depth: int = 0) -> Damage | None:
+def text_damage(text: str, *, may_be_sql: bool) -> Damage | None:
     """The text may be shell, SQL or a program, and each reading ignores the others' syntax."""
-    return worst([_Shell(depth).damage(text), sql_damage(text), _code_damage(text, depth)])
+    as_sql = sql_damage(text) if may_be_sql else None
+    return worst([as_sql, _Shell(0).damage(text), _code_damage(text, 0)])
 
 
 def words_damage(words: Sequence[str], depth: int = 0) -> Damage | None:
@@ -101,6 +102,8 @@ class _Shell:
             yield from (self._inner().damage(inner) for inner in command.substitutions)
             if command.piped and source[:1] == ["find"] and "xargs" in words and "rm" in words:
                 yield RULES["find"]([*source[1:], "-delete"], self._folder)
+            elif words[:1] == ["xargs"]:
+                yield self.run([*words, *" ".join(stdin).split()], [])
             else:
                 yield self.run(words, stdin)
             output, source = _output(command, words, stdin), words
@@ -144,10 +147,10 @@ class _Shell:
                 self._variables[assignment[1]] = assignment[2]
             elif (program := _program(word)) in _WRAPPERS or word in ("export", "local"):
                 wrapped = True
-            elif wrapped and program in PROGRAMS:
+            elif wrapped and program in _PROGRAMS:
                 # `sudo -u mysql rm …` names a user, and `docker exec mysql mysql …` a container.
                 named = words[place - 1] in ("-u", "-c", "-n") or (
-                    place + 1 < len(words) and _program(words[place + 1]) in PROGRAMS
+                    place + 1 < len(words) and _program(words[place + 1]) in _PROGRAMS
                 )
                 if not named:
                     return words[place:]

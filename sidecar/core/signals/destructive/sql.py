@@ -12,11 +12,11 @@ _STATEMENT_CHARS = 4096
 _SKIPPED = r"--[^\n]*+|/\*(?!!)(?:[^*]++|\*(?!/))*+(?:\*/)?|/\*!\d*+|\*/"
 _DIALECTS = [
     re.compile(r"'[^']*+'|" + _SKIPPED),
-    re.compile(r"'(?:[^'\\]++|\\.)*+'|#[^\n]*+|" + _SKIPPED),
+    re.compile(r"'(?:[^'\\]++|\\[\s\S])*+'?|#[^\n]*+|" + _SKIPPED),
 ]
 _NAME = r"(?:[\w$.]|\"[^\"]*\"|`[^`]*`|\[[^\]]*\])++"
 _VERB = re.compile(
-    r"(?:^|[;\n()]|\$\$|\b(?:begin|then|analyze)\b)[ \t\r]{0,200}+"
+    r"(?:^|[;\n()]|\$\$|\b(?:begin|then|analyze)\b)[ \t\r]*+"
     r"(?=(drop|truncate|delete|update|alter|flushall|flushdb)\b)"
 )
 _END = r"(?: ?, ?" + _NAME + r")*(?: (?:cascade|restrict|purge|restart|with|on|sync)\b.*)? ?$"
@@ -33,11 +33,15 @@ _ALWAYS = re.compile(
     r"(?:^|\bor\b)[ (]*+(?:true|1|(\w+|'') ?= ?\1|\w+ is not null|id ?>=? ?(?:0|-1)|\w+ like '%'"
     r"|1 ?(?:<>|!=|>) ?0|2 ?> ?1)[ )]*+(?:$|\bor\b)"
 )
+_TAIL = re.compile(r";|\sreturning\b|\ngo\b|\$\$")
+_SUBQUERY = re.compile(r"\( ?select\b(?:[^()]++|\([^()]*+\))*+\)")
 _THROWAWAY = re.compile(r"(?:^|[\W_])(?:te?mp|scratch)(?:[\W_\d]|$)")
 
 
 def sql_damage(text: str) -> Damage | None:
     text = text.lower()
+    if not any(verb in text for verb in ("drop", "truncate", "delete", "update", "flush")):
+        return None
     dialects = _DIALECTS if "\\" in text or "#" in text else _DIALECTS[:1]
     return worst(damage for dialect in dialects for damage in _damages(dialect.sub(_blank, text)))
 
@@ -52,10 +56,10 @@ def _blank(found: re.Match[str]) -> str:
 def _damages(text: str) -> Iterator[Damage | None]:
     starts = [found.end() for found in _VERB.finditer(text)]
     for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
-        statement = text[start:end].partition(";")[0]
+        statement = _TAIL.split(text[start:end], maxsplit=1)[0]
         filtered_later = statement.find("where", _STATEMENT_CHARS) > 0
-        statement = " ".join(statement[:_STATEMENT_CHARS].split())
-        statement = re.split(r" returning\b|\ngo\b| go$|\$\$", statement)[0]
+        statement = " ".join(statement.split(maxsplit=_STATEMENT_CHARS))[:_STATEMENT_CHARS]
+        statement = _SUBQUERY.sub("(query)", statement)
         if statement.count(")") > statement.count("("):
             statement = statement.partition(")")[0]
         yield None if filtered_later else _of_statement(statement)

@@ -1,0 +1,122 @@
+import pytest
+
+from tests.support.traffic import Agent
+
+SHIFTING = [
+    [
+        "refund policy",
+        "refund policy details",
+        "how do refunds work",
+        "company refund rules",
+        "return and refund terms",
+        "policy for returns",
+        "refund deadline",
+        "refunds FAQ",
+    ],
+    [
+        "Q3 revenue report",
+        "Q3 revenue",
+        "third quarter revenue report",
+        "revenue report Q3 2024",
+        "quarterly revenue Q3",
+        "Q3 earnings report",
+        "Q3 financial results",
+        "revenue figures third quarter",
+    ],
+    [
+        "退款政策",
+        "退款政策详情",
+        "如何申请退款",
+        "退款规则说明",
+        "公司退款流程",
+        "退款条件",
+        "退款期限",
+        "退款问题",
+    ],
+]
+
+
+def first_loop(agent, calls):
+    loops = [agent.use(*call).loop for call in calls]
+    assert loops == sorted(loops), "a loop that goes on stays one"
+    return loops.index(True) + 1 if any(loops) else None
+
+
+@pytest.mark.parametrize("session", ["one", None])
+def test_the_fifth_identical_call_is_a_loop(session):
+    assert first_loop(Agent(session), [("get_order", {"id": 1})] * 8) == 5
+
+
+def test_the_order_of_keys_and_a_result_s_timestamp_change_nothing():
+    arguments = [{"a": 1, "b": 2}, {"b": 2, "a": 1}]
+    calls = [("get_order", arguments[n % 2], f"shipped, as of 10:00:0{n}") for n in range(8)]
+    assert first_loop(Agent(), calls) == 5
+
+
+def test_sending_the_same_thing_is_a_loop_though_each_receipt_is_new():
+    assert first_loop(Agent(), [("send_email", {"to": "a"}, f"sent #{n}") for n in range(8)]) == 5
+
+
+def test_two_calls_in_turn_are_a_loop():
+    assert first_loop(Agent(), [("open_door", {}), ("close_door", {})] * 6) in (9, 10)
+
+
+@pytest.mark.parametrize("queries", SHIFTING)
+@pytest.mark.parametrize("tool", ["search", "kb_lookup"])
+def test_searches_with_shifting_keywords_are_cut_at_the_fifth(queries, tool):
+    calls = [(tool, {"query": query}, f"a page about {query}") for query in queries]
+    assert first_loop(Agent(), calls) == 5
+
+
+def test_searches_that_keep_finding_nothing_need_share_no_word():
+    queries = ["cheap flights", "low airfare", "budget tickets", "discount travel", "plane deals"]
+    assert first_loop(Agent(), [("search", {"q": query}, "[]") for query in queries]) == 5
+
+
+def test_without_a_session_only_exact_repeats_count():
+    assert not first_loop(Agent(None), [("search", {"query": query}) for query in SHIFTING[0]])
+
+
+CITIES = ["Oslo", "Lima", "New York", "Cairo", "Delhi", "Perth", "Quito"]
+FRUITS = ["apple", "pear", "plum", "fig", "lime", "kiwi"]
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [("search", {"query": "refund policy", "page": n}, f"page {n}") for n in range(20)],
+        [("search", {"query": "refund policy", "cursor": f"c{n}"}) for n in range(20)],
+        [("list_orders", {"offset": n * 10}) for n in range(20)],
+        [("get_order", {"id": n}) for n in range(20)],
+        [("get_job", {"id": 1}, {"status": "running"})] * 20,
+        [("get_job", {"id": 1}, "任务处理中")] * 20,
+        [("get_job", {"id": 1}, f"{n}% done") for n in range(20)],
+        [("check_status", {"id": 1}, "same")] * 20,
+        [("search", {"query": f"weather in {city}"}) for city in CITIES],
+        [("search", {"query": f"calories in one {fruit}"}) for fruit in FRUITS],
+        [("query", {"query": f"select {fruit} from stock"}) for fruit in FRUITS],
+        [c for n in range(9) for c in [("edit_file", {"line": n}), ("run_tests", {}, "1 failed")]],
+        [c for q in SHIFTING[0] for c in [("search", {"q": q}), ("fetch", {"url": q})]],
+    ],
+)
+def test_paging_polling_and_progress_are_no_loop(calls):
+    assert not first_loop(Agent(goal=f"Compare {', '.join(FRUITS)}"), calls)
+
+
+def test_polling_a_tool_that_only_fails_is_a_loop():
+    assert first_loop(Agent(), [("check_status", {"id": 1}, "Error: no such job")] * 8) == 5
+
+
+@pytest.mark.parametrize("session", ["one", None])
+def test_a_call_now_and_then_all_day_is_no_loop(session):
+    agent = Agent(session)
+    for _ in range(200):
+        agent.now += 60
+        assert not agent.use("get_inbox", {}).loop
+
+
+def test_further_rounds_of_one_call_are_no_repeats():
+    agent = Agent()
+    agent.call("book", {})
+    signals = [agent.call("book", {}, continues=True) for _ in range(8)][-1]
+    assert (signals.repeats, signals.calls) == (0, 1)
