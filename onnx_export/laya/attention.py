@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from onnx_export.laya.graph import Graph
 
 UNSEEN = -1e4  # added to a score; finite in fp16, so that a row of padding never gives NaN
-BAND_QUERIES = 64
+BAND_QUERIES = 128
 
 
 class Attention(ABC):

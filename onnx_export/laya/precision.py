@@ -83,30 +83,15 @@ class Int8(Floats):
 
     def project(self, x: str, *linears: Linear) -> list[str]:
         graph = self.graph
-        rounded, scales = self._round(self._balanced(x, linears[0]))
-        one, zero_point = graph.constant(1, np.float32), graph.constant(128, np.uint8)
+        x = self._balanced(x, linears[0])
+        peaks = graph.op("ReduceMax", graph.op("Abs", x), graph.constant([1]))
+        peaks = graph.op("Max", peaks, graph.constant(1e-6, np.float32))
+        step, zero = graph.constant(1 / 127, np.float32), graph.constant(128, np.uint8)
+        rounded = graph.op("QuantizeLinear", graph.op("Div", x, peaks), step, zero)
         outputs = []
         for linear in linears:
-            weight, weight_scales = (graph.stored(linear.key + part) for part in (VALUES, SCALES))
-            y = graph.op(
-                "com.microsoft.MatMulIntegerToFloat",
-                rounded,
-                weight,
-                one,
-                weight_scales,
-                zero_point,
-            )
-            y = graph.op("Mul", y, scales)
+            weight, scales = (graph.stored(linear.key + part) for part in (VALUES, SCALES))
+            y = graph.op("com.microsoft.MatMulIntegerToFloat", rounded, weight, step, scales, zero)
+            y = graph.op("Mul", y, peaks)
             outputs.append(graph.op("Add", y, *self._bias(linear)) if linear.bias else y)
         return outputs
-
-    def _round(self, x: str) -> tuple[str, str]:
-        graph = self.graph
-        channels = graph.constant([1])
-        highest = graph.op("ReduceMax", x, channels, keepdims=0)
-        lowest = graph.op("Neg", graph.op("ReduceMin", x, channels, keepdims=0))
-        peaks = graph.op("Max", highest, lowest, graph.constant(1e-6, np.float32))
-        scales = graph.op("Mul", peaks, graph.constant(1 / 127, np.float32))
-        zero_points = graph.op("Expand", graph.constant(128, np.uint8), graph.op("Shape", scales))
-        rounded = graph.op("QuantizeLinear", x, scales, zero_points, axis=0)
-        return rounded, graph.unsqueeze(scales, 1)
