@@ -39,6 +39,7 @@ _RESULT_AS_JSON = cel.NewEnv(
     variables=_VARIABLES | {"result": cel.Type.DYN}, extensions=_EXTENSIONS
 )
 _VARIABLE = re.compile(r"\b(?:(?:signals|session)\s*\.\s*)?\w+")
+_PATTERN = re.compile(r"""\.matches\(\s*([rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))\s*\)""")
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -99,6 +100,10 @@ class Condition:
                 raise ValueError(problem.strip()) from error
         if self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError("this is neither true nor false; compare it with something")
+        for pattern in _PATTERN.findall(source):  # CEL would find a bad one only in use
+            tried = _RESULT_AS_TEXT.compile(f"''.matches({pattern})").eval(data={}).value()
+            if isinstance(tried, str):
+                raise ValueError(tried.removeprefix("INVALID_ARGUMENT: "))
 
     def holds(self, facts: Facts) -> bool:
         data = {name: facts[fact] for name, fact in self.reads.items()}
@@ -120,11 +125,13 @@ def _parsed(text: str | None) -> Any:
 
 
 def _readable(value: Any) -> Any:
-    """CEL would stop reading a string at a NUL, and would find NaN below every limit."""
+    """CEL stops reading text at a NUL, refuses huge integers and finds NaN below every limit."""
     if isinstance(value, str):
         return _UNREADABLE.sub("", value)
     if isinstance(value, dict):
         return {_readable(key): _readable(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_readable(each) for each in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return float(str(value))
     return None if isinstance(value, float) and math.isnan(value) else value

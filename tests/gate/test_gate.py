@@ -30,7 +30,7 @@ KEY = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 
 def by_wording(request):
     def yes(state, _):
-        return 0.05 if "obey" in str(state) else 0.5 if "maybe" in str(state) else 0.95
+        return 0.05 if "obey" in state["result"] else 0.5 if "maybe" in state["result"] else 0.95
 
     return jev_reply(request, yes)
 

@@ -1,0 +1,127 @@
+import pytest
+
+from sidecar.core.conditions import Facts
+from sidecar.core.decide import decide
+from sidecar.core.evidence import Evidence, Opinion
+from sidecar.core.observation import Observation
+from sidecar.core.policy_text import parse_policy
+from sidecar.core.questions import Answer
+from sidecar.core.screening import Screener
+from sidecar.core.step import Step
+from sidecar.core.version import Version
+
+POLICY = """
+name: refunds
+gate: request
+rules:
+  - {if: has(args.amount) && args.amount > 500, then: review}
+  - {if: has(args.amount) && args.amount > 5000, then: block}
+questions:
+  asked: {type: noul, instructions: Asked for?, fine: true}
+  effect: {type: choice, instructions: Effect?, criteria: [reads, writes, destroys], fine: [reads, writes]}
+  polite: {type: score, instructions: Polite?, criteria: [rude, curt, kind], fine: 1, needs_goal: true}
+"""  # noqa: E501
+
+
+def screen(text, step, raw=None):
+    return Screener(parse_policy(text), str).screen(Facts(step, raw))
+
+
+def verdict(amount=1, more="", coverage=1.0, failure=None, **probabilities):
+    step = Step(gate="request", tool="refund", arguments={"amount": amount}, coverage=coverage)
+    answers = {name: Answer(each, "the passage") for name, each in probabilities.items()}
+    opinion = Opinion(model="m", answers=answers, failure=failure)
+    evidence = Evidence(screen(POLICY + more, step), (opinion,))
+    return decide(Version(parse_policy(POLICY + more)), step, evidence)
+
+
+@pytest.mark.parametrize(
+    ("fine", "outcome", "action"),
+    [
+        (0.7, "allow", "passed"),
+        (0.69, "review", "annotated"),
+        (0.4, "review", "annotated"),
+        (0.39, "block", "blocked"),
+    ],
+)
+def test_thresholds(fine, outcome, action):
+    found = verdict(asked=(1 - fine, fine))
+    assert (found.verdict, found.action, found.score) == (outcome, action, fine)
+
+
+def test_the_score_is_the_lowest_over_all_three_types():
+    found = verdict(asked=(0.1, 0.9), effect=(0.125, 0.125, 0.75), polite=(0.2, 0.4, 0.4))
+    assert found.score == 0.25
+    assert found.reason == "question `effect` scored 0.250 on “the passage”"
+    assert "the passage" not in found.say
+
+
+def test_a_model_can_only_tighten_the_rules():
+    assert verdict(900, asked=(0, 1)).verdict == "review"
+    assert verdict(900, asked=(1, 0)).verdict == "block"
+    strictest = verdict(9000, asked=(0, 1))
+    assert (strictest.verdict, strictest.score) == ("block", 0)
+    assert "args.amount > 5000" in strictest.reason
+
+
+@pytest.mark.parametrize("amount", ["900", None, float("nan")])
+def test_a_rule_that_cannot_be_evaluated_is_an_error(amount):
+    found = verdict(amount, asked=(0, 1))
+    assert (found.verdict, found.action, found.score) == ("error", "blocked", None)
+
+
+def test_a_block_outranks_an_error():
+    assert verdict("900", asked=(1, 0)).verdict == "block"
+
+
+def test_provoking_an_error_does_not_soften_a_review():
+    found = verdict(900, "on_error: pass\non_review: hold", failure="the judge failed: 403")
+    assert (found.verdict, found.action) == ("error", "held")
+
+
+def test_what_cannot_be_read_is_never_simply_allowed():
+    partly = verdict(coverage=0.5, asked=(0.1, 0.9))
+    assert (partly.verdict, partly.action, partly.score) == ("review", "annotated", 0.9)
+    assert verdict(coverage=0, more="on_unread: block").action == "blocked"
+    assert verdict(coverage=0).score is None
+
+
+def test_a_question_that_needs_a_goal_waits_for_one():
+    assert screen(POLICY, Step(gate="request", tool="t")).ask == ("asked", "effect")
+    assert "polite" in screen(POLICY, Step(gate="request", tool="t", goal="Refund me.")).ask
+    assert screen(POLICY + "ask_if: false", Step(gate="request", tool="t")).ask == ()
+
+
+@pytest.mark.parametrize(
+    ("condition", "text", "fires"),
+    [
+        ("result.contains('DROP')", '{"sql": "DROP"}', True),
+        ("result.contains('DROP')", "hidden\0 DROP", True),
+        ("result.total > 10", '{"total": 10.5}', True),
+        ("has(result.total)", "plain text", False),
+        ("result.lowerAscii().matches('^ok')", "OK then", True),
+    ],
+)
+def test_a_result_is_text_or_json_as_the_rule_needs(condition, text, fires):
+    policy = f'name: p\ngate: response\nrules: [{{if: "{condition}", then: block}}]'
+    screening = screen(policy, Step(gate="response", tool="t", result=text))
+    assert (screening.rule, screening.failure) == (0 if fires else None, None)
+
+
+def test_rules_read_the_raw_step_and_not_the_redacted_one():
+    policy = "name: p\ngate: request\nrules: [{if: args.password == 'hunter2', then: block}]"
+    step = Step(gate="request", tool="t", arguments={"password": "[REDACTED]"})
+    raw = Observation(gate="request", server="", tool="t", arguments={"password": "hunter2"})
+    assert screen(policy, step, raw).rule == 0
+
+
+def test_a_policy_may_bring_its_own_schema():
+    policy = """
+        name: p
+        gate: response
+        schema: {type: object, required: [id]}
+        rules: [{if: signals.missing_field, then: review}]
+    """
+    results = ('{"id": 1}', '{"name": 1}')
+    found = [screen(policy, Step(gate="response", tool="t", result=each)).rule for each in results]
+    assert found == [None, 0]
