@@ -65,6 +65,7 @@ class Exchange(ABC):
     caller: Caller | None = None  # None where the reply may be for anybody
     reply_gates: tuple[GateName, ...] = ("response",)  # the reply is held if one of them enforces
     reads_events = False  # else an event stream comes to `read_reply` whole, once it has ended
+    enforcing: tuple[GateName, ...] = ()  # the gates for which the message being read is held
 
     @abstractmethod
     def read_request(self) -> Reading: ...
@@ -74,6 +75,14 @@ class Exchange(ABC):
 
     def read_event(self, reply: Reply, event: Event) -> Reading:
         return NOTHING
+
+    def flows(self, event: Event) -> bool:
+        """Whether the next event of a stream that is held whole may go on at once.
+
+        The first False holds all the rest. `read_reply` still gets the whole stream, but its
+        rewrite then stands for the held part alone.
+        """
+        return False
 
 
 class Dialect(Protocol):

@@ -30,7 +30,7 @@ class NotJson(Unreadable):
 
 
 class Body:
-    """`data` is decompressed. With a `fault`, or when `binary`, it is only the first bytes."""
+    """`data` is decompressed. With a `fault`, or when `binary`, it may be only the first bytes."""
 
     __slots__ = ("_json", "at", "binary", "content_type", "data", "fault")
 

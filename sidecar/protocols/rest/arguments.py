@@ -1,0 +1,88 @@
+"""A plain HTTP call's path, query and body, as one set of arguments."""
+
+import re
+from collections.abc import Iterable
+from email import policy
+from email.parser import BytesParser
+from typing import Any
+from urllib.parse import parse_qsl
+
+from sidecar.protocols.body import Body, NotJson, Unreadable, parse_json
+from sidecar.protocols.copies import is_binary
+
+Pairs = list[tuple[str, Any]]
+
+MAX_FORM_FIELDS = 10_000
+MAX_FORM_PARTS = 1_000
+
+_FIELD_NAME = re.compile(r"[\w.\[\]-]+")
+_OPENS_AS_JSON = re.compile(r'[\s\[]*+\{\s*+"')
+
+
+def merge(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A name with different values gets them all, since servers differ on which one counts."""
+    found: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        values = found.setdefault(name, [])
+        if len(values) == 1 and str(values[0]) == str(value):
+            values.clear()
+        values.append(value)
+    return {name: values if values[1:] else values[0] for name, values in found.items()}
+
+
+def form_fields(text: str) -> Pairs:
+    try:
+        return list(parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FORM_FIELDS))
+    except ValueError:
+        raise Unreadable(f"the form has more than {MAX_FORM_FIELDS:,} fields") from None
+
+
+def body_fields(body: Body) -> tuple[Pairs, float]:
+    """The body's fields, and the share of it that is text."""
+    if body.binary:
+        return [], 0.0
+    if not (body.data or body.fault):
+        return [], 1.0
+    media_type = body.content_type.partition(";")[0].strip().lower()
+    is_form = media_type == "application/x-www-form-urlencoded"
+    try:
+        value = body.json()
+    except NotJson:
+        if media_type == "multipart/form-data":
+            return _multipart_fields(body)
+        return _text_fields(body.text(), media_type, is_form), 1.0
+    fields = list(value.items()) if isinstance(value, dict) else [("body", value)]
+    if is_form:  # curl labels JSON so, and one body can be both
+        fields += [pair for pair in form_fields(body.text()) if _FIELD_NAME.fullmatch(pair[0])]
+    return fields, 1.0
+
+
+def _text_fields(text: str, media_type: str, is_form: bool) -> Pairs:
+    if media_type.endswith(("ndjson", "jsonl")):
+        values = parse_json("[" + ",".join(filter(str.strip, text.split("\n"))) + "]")
+        return [("body", values)]
+    if media_type.endswith("json") or _OPENS_AS_JSON.match(text):
+        raise Unreadable("the body is not valid JSON")  # a lenient server may run it all the same
+    return form_fields(text) if is_form else [("body", text)]
+
+
+def _multipart_fields(body: Body) -> tuple[Pairs, float]:
+    heading = f"Content-Type: {body.content_type}\r\n\r\n".encode(errors="replace")
+    parser = BytesParser(policy=policy.HTTP)
+    boundary = parser.parsebytes(heading).get_boundary("")
+    if body.data.count(f"--{boundary}".encode()) > MAX_FORM_PARTS + 1:
+        raise Unreadable(f"the form has more than {MAX_FORM_PARTS:,} parts")
+    form = parser.parsebytes(heading + body.data)
+    if form.defects:
+        raise Unreadable("the multipart form is malformed")
+    fields: Pairs = []
+    unread = 0
+    for part in form.walk():
+        data = part.get_payload(decode=True)
+        if isinstance(data, bytes):
+            name = str(part.get_param("name", "body", "Content-Disposition"))
+            if is_binary(data, part.get("Content-Type", "")):
+                unread += len(data)
+                data = (part.get_filename() or "").encode(errors="replace")
+            fields.append((name, data.decode(errors="replace")))
+    return fields, 1 - unread / len(body.data)

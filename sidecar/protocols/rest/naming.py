@@ -1,0 +1,62 @@
+"""What a plain HTTP call is called: its method and path template, or its OpenAPI operation."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from sidecar.core.observation import Risk, ToolSpec
+
+_METHOD_RISKS: dict[str, Risk] = {
+    "GET": "read",
+    "HEAD": "read",
+    "OPTIONS": "read",
+    "DELETE": "delete",
+}
+# Words, versions (v2, v1beta1) and words with a small number (s3, oauth2) belong to the template.
+_WORD = re.compile(r"(?:[A-Za-z_.:$~-]|(?<=[A-Za-z])\d(?!\d)){0,32}|v[\d.]+\w{0,8}", re.ASCII)
+_MIXED = re.compile(r"\d\D+\d")
+_ODD = re.compile(r"[%;\\]|//|/\.|./$")
+
+
+class Operation(Struct, frozen=True):
+    name: str
+    spec: ToolSpec
+    schemas: Mapping[str, dict[str, Any]] = {}  # of its results, by status such as 200 or 2XX
+    parsers: Mapping[str, Callable[[str], Any]] = {}  # for parameters that are not strings
+
+
+def method_risk(method: str) -> Risk:
+    return _METHOD_RISKS.get(method, "write")
+
+
+def normal_path(target: str) -> str:
+    """The path that a server would route by, so that no other spelling escapes a rule."""
+    path = target.partition("?")[0].partition("#")[0]
+    if _ODD.search(path):
+        path = unquote(re.sub(r";[^/]*", "", path)).replace("\\", "/")
+        path = posixpath.normpath("/" + path.lstrip("/"))
+    return path
+
+
+def guess_operation(method: str, path: str) -> tuple[Operation, list[tuple[str, str]]]:
+    """`GET /orders/123` is `GET /orders/{id}`, with the parameter id = 123."""
+    segments = path.split("/")
+    parameters: list[tuple[str, str]] = []
+    for place, segment in enumerate(segments):
+        if not _is_word(segment):
+            value, colon, verb = segment.rpartition(":")  # /orders/123:cancel
+            if not (colon and verb.isalpha() and _is_word(verb)):
+                value, colon, verb = segment, "", ""
+            name = f"id{len(parameters) + 1}" if parameters else "id"
+            parameters.append((name, value))
+            segments[place] = f"{{{name}}}{colon}{verb}"
+    spec = ToolSpec(risk=method_risk(method))
+    return Operation(f"{method} {'/'.join(segments)}", spec), parameters
+
+
+def _is_word(segment: str) -> bool:
+    return bool(_WORD.fullmatch(segment)) and (segment[:1] == "v" or not _MIXED.search(segment))

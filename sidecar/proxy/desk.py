@@ -1,0 +1,137 @@
+"""Where the traffic meets the gate.
+
+Messages are read one at a time, in the order of the traffic, so a call always comes before its
+result. Traffic that is not held does not wait for that, and large messages are read on a thread.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+import structlog
+
+from sidecar.core.observation import Observation
+from sidecar.core.ruling import PASSED, Ruling, Screen
+from sidecar.protocols.base import NOTHING, Reading, Rewrite
+
+T = TypeVar("T")
+
+MAX_INLINE_BYTES = 2**16
+_DELAY_SECONDS = 0.001  # lets the bytes out first
+_JOBS_PER_TURN = 16
+
+log = structlog.get_logger()
+
+
+class Desk:
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "reader")
+        self._jobs: deque[tuple[Callable[[], Any], int, int, asyncio.Future[Any] | None]] = deque()
+        self.backlog = 0  # bytes that only the jobs hold
+        self._timer: asyncio.Handle | None = None
+        self._on_thread = False
+        self._cancellable: dict[object, asyncio.Timeout] = {}
+
+    def later(
+        self, read: Callable[[], Reading | Iterable[Reading]], cost: int, size: int = 0
+    ) -> None:
+        """Read and log a message that has gone on. `cost` is the most bytes that this may take."""
+        self.backlog += size
+        self._jobs.append((read, cost, size, None))
+        self._timer = self._timer or self._loop.call_later(_DELAY_SECONDS, self._work)
+
+    async def read(self, read: Callable[[], T], cost: int = 0) -> T:
+        """Read a held message, after all that came before it."""
+        if cost <= MAX_INLINE_BYTES and not (self._jobs or self._on_thread):
+            return read()
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._jobs.append((read, cost, 0, done))
+        self._work()
+        return await done
+
+    async def catch_up(self) -> None:
+        await self.read(lambda: None)
+
+    async def close(self) -> None:
+        await self.catch_up()
+        self._thread.shutdown(wait=False)
+
+    def _work(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        for _ in range(_JOBS_PER_TURN):
+            if self._on_thread or not self._jobs:
+                return
+            read, cost, size, done = self._jobs.popleft()
+            self.backlog -= size
+            if cost > MAX_INLINE_BYTES:
+                self._on_thread = True
+                work = self._loop.run_in_executor(self._thread, read)
+                work.add_done_callback(partial(self._back_from_thread, done))
+            else:
+                self._finish(read, done)
+        self._timer = self._loop.call_soon(self._work)
+
+    def _back_from_thread(
+        self, done: asyncio.Future[Any] | None, work: asyncio.Future[Any]
+    ) -> None:
+        self._on_thread = False
+        self._finish(work.result, done)
+        self._work()
+
+    def _finish(self, result: Callable[[], Any], done: asyncio.Future[Any] | None) -> None:
+        try:
+            found = result()
+            if done is None:
+                for reading in (found,) if isinstance(found, Reading) else found:
+                    for observation in reading.observations:
+                        self.screen.observe(observation)
+            elif not done.done():
+                done.set_result(found)
+        except Exception as error:
+            log.error("a message could not be read", error=type(error).__name__)
+            if done and not done.done():
+                done.set_exception(error)
+
+    async def rule(self, reading: Reading) -> Rewrite | None:
+        """What is to become of a held message."""
+        if reading.cancels is not None and (held := self._cancellable.pop(reading.cancels, None)):
+            held.reschedule(0)
+        if reading is NOTHING:
+            return None
+        observations = reading.observations
+        try:
+            async with asyncio.timeout(None) as wait:
+                if reading.ticket is not None:
+                    self._cancellable[reading.ticket] = wait
+                if len(observations) == 1:
+                    rulings = [await self._rule_on(observations[0])]
+                else:
+                    rulings = await asyncio.gather(*map(self._rule_on, observations))
+        except TimeoutError:
+            rulings = [_refusal(each, "The client cancelled it.") for each in observations]
+        finally:
+            if self._cancellable.get(reading.ticket) is wait:
+                del self._cancellable[reading.ticket]
+        # A rewrite changes what a protocol remembers, so it too takes its turn.
+        return await self.read(partial(reading.rewrite, rulings))
+
+    async def _rule_on(self, observation: Observation) -> Ruling:
+        if not self.screen.enforces(observation.gate, observation.caller):
+            self.screen.observe(observation)
+            return PASSED
+        try:
+            return await self.screen.screen(observation)
+        except Exception as error:
+            log.error("the gate failed", error=type(error).__name__)
+            return _refusal(observation, "It could not be judged.")
+
+
+def _refusal(observation: Observation, reason: str) -> Ruling:
+    return Ruling(action="blocked", gate=observation.gate, policy="proxy", reason=reason)
