@@ -12,6 +12,7 @@ from sidecar.core.decide import wants_second_opinion
 from sidecar.core.evidence import Evidence, Opinion, Screening
 from sidecar.core.policy import probability_fine
 from sidecar.core.questions import Answer, Question, Reading
+from sidecar.core.redaction import storable
 from sidecar.core.step import Step
 from sidecar.core.version import JudgeRef, Panel, Version
 from sidecar.gate.judges import Judges
@@ -93,7 +94,7 @@ async def _hear(
         reading = await judge.read(step, questions, context=context, urgent=urgent)
         answers = dict(zip(questions, reading.answers, strict=True))
     except JudgeFailure as error:
-        failure = f"the judge failed: {error}"
+        failure = storable(f"the judge failed: {error}")
     except Exception as error:
         log.exception("a judge broke unexpectedly", judge=ref.model)
         failure = f"the judge failed: {type(error).__name__}"
@@ -121,8 +122,8 @@ def _opinion(
 ) -> Opinion:
     version = matter.version
     return Opinion(
-        model=reading.model,
-        provider=reading.provider,
+        model=storable(reading.model),
+        provider=storable(reading.provider),
         answers={
             name: _worst(passages, version.fine_options[name])
             for name in matter.screening.ask
@@ -138,4 +139,5 @@ def _opinion(
 def _worst(passages: tuple[Answer, ...], fine_options: tuple[int, ...]) -> Answer:
     worst = min(passages, key=lambda each: probability_fine(each.probabilities, fine_options))
     passage = worst.passage and worst.passage[:_KEPT_PASSAGE_CHARACTERS]
-    return Answer(worst.probabilities, passage, worst.explanation)
+    explanation = worst.explanation and storable(worst.explanation[:_KEPT_PASSAGE_CHARACTERS])
+    return Answer(worst.probabilities, passage, explanation)

@@ -31,6 +31,7 @@ class Logbook:
     def __init__(self, database: Engine, spool: Engine | None) -> None:
         self.queries = Lane(database)
         self._spool = spool
+        self._prepared = False
         self._writing = Lane(spool or database)
         self._shipping = Lane(database)
         self._spooled = asyncio.Event()
@@ -49,11 +50,17 @@ class Logbook:
         for listener in self._listeners:
             listener.set()
 
+    async def prepare(self) -> None:
+        await self.queries.call(lambda: schema.upgrade(self.queries.engine))
+        self._prepared = True
+
     async def keep_shipping(self) -> None:
         outage = Outage("shipping")
         while self._spool:
             self._spooled.clear()
             with outage:
+                if not self._prepared:
+                    await self.prepare()
                 await self._ship_all()
             await (asyncio.sleep(RETRY_SECONDS) if outage.ongoing else self._spooled.wait())
 
@@ -88,19 +95,15 @@ async def open_logbook(url: str, state: Path, scope: str) -> AsyncIterator[Logbo
     local = database.dialect.name == "sqlite"
     logbook = Logbook(database, None if local else open_spool(state_file(state, url, scope, ".db")))
     with contextlib.closing(logbook):
-        await logbook.queries.call(lambda: _prepare(database))
+        create_file(database)
+        try:
+            await logbook.prepare()
+        except SQLAlchemyError as error:
+            if local or not isinstance(error, OperationalError):
+                raise Refusal(f"cannot open the log: {cause_of(error)}") from error
+            log.warning("starting without the database", cause=cause_of(error))
         async with in_background(logbook.writer.run, logbook.keep_shipping):
             try:
                 yield logbook
             finally:
                 await logbook.flush()
-
-
-def _prepare(database: Engine) -> None:
-    try:
-        create_file(database)
-        schema.upgrade(database)
-    except SQLAlchemyError as error:
-        if database.dialect.name == "sqlite" or not isinstance(error, OperationalError):
-            raise Refusal(f"cannot open the log: {cause_of(error)}") from error
-        log.warning("starting without the database", cause=cause_of(error))

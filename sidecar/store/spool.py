@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 import structlog
 from sqlalchemy import Column, Connection, Engine, Integer, LargeBinary, MetaData, Table, select
-from sqlalchemy.exc import DataError, IntegrityError, OperationalError
+from sqlalchemy.exc import DataError, IntegrityError
 from sqlalchemy.schema import CreateTable
 
 from sidecar.store.batch import Batch, write_batch
@@ -67,10 +67,8 @@ def _deliver(database: Engine, batches: list[Batch]) -> None:
     try:
         with database.begin() as connection:
             write_batch(connection, together)
-    except (DataError, IntegrityError, OperationalError) as error:
-        # Classes 22, 23 and 54 are faults in the rows, which would block the spool for ever.
-        if (getattr(error.orig, "sqlstate", None) or "")[:2] not in ("22", "23", "54"):
-            raise
+    except (DataError, IntegrityError) as error:
+        # A fault in the rows themselves would block the spool for ever.
         if len(batches) == 1:
             LOST_STEPS.inc(len(together.steps))
             log.error("the database refused a batch", cause=cause_of(error))
