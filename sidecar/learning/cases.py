@@ -9,10 +9,13 @@ from msgspec import Struct, structs
 from sidecar.core.errors import Refusal
 from sidecar.core.limits import MAX_JSON_DEPTH
 from sidecar.core.observation import Caller, GateName, Observation, ToolSpec, Turn
-from sidecar.core.redaction import Redactor
+from sidecar.core.redaction import Redactor, storable
 from sidecar.core.signals import Traffic
 from sidecar.core.step import Step
+from sidecar.gate.intake import Intake, Taken
+from sidecar.gate.lineup import Lineup
 from sidecar.learning.records import Record, read_records
+from sidecar.store.rows import StepRow, step_from
 
 # Cases are never stored, and a fixed key makes their scores the same from run to run.
 REDACTOR = Redactor(b"cases")
@@ -84,18 +87,19 @@ def observations_of(case: Case) -> list[Observation]:
     return [*earlier, own]
 
 
-def seen_as_traffic(case: Case) -> tuple[Step, Observation]:
-    """The case's step, with signals rebuilt from its history, and the raw traffic behind it."""
+def take_in(case: Case, lineup: Lineup) -> Taken:
+    """The case as the gate would take it in, with its signals rebuilt from its history."""
     traffic = Traffic(REDACTOR)
     *earlier, own = observations_of(case)
     for observation in earlier:
         traffic.take(observation, 0.0)
-    purpose = case.purpose and REDACTOR.text(case.purpose)
-    return structs.replace(traffic.take(own, 0.0), id=str(case.id), purpose=purpose), own
+    taken = Intake(traffic, case.purpose and REDACTOR.text(case.purpose)).take(own, lineup, 0.0)
+    stored = step_from(StepRow.of(taken.step, "", ""))  # a judge reads a step as it was stored
+    return taken._replace(step=structs.replace(stored, id=storable(str(case.id))))
 
 
 def step_of(case: Case) -> Step:
-    return seen_as_traffic(case)[0]
+    return take_in(case, Lineup()).step
 
 
 def _case(record: Record, number: int) -> Case:
