@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from sidecar.judges.local.judge import LocalJudge
 
 STARTER = Path(__file__).parent / "starter"
-LAYA_CHECKPOINT = "convaiinnovations/laya"
 
 JEV_URL = "https://api.typesafe.ai"
 JEV_MODEL = "jev-1.14.0"
@@ -43,10 +42,7 @@ def find_bundle(name: str) -> Bundle:
         return Bundle.read(STARTER)
     if name == "laya":
         if not (folder := laya_folder()).exists():
-            raise Refusal(
-                f"the judge `laya` is not on this machine yet; "
-                f"run `graygate export {LAYA_CHECKPOINT} {folder}`"
-            )
+            raise Refusal("the judge `laya` is not on this machine yet; run `graygate export laya`")
         return Bundle.read(folder)
     if not (folder := Path(name).expanduser()).exists():
         raise Refusal(

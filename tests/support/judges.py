@@ -7,13 +7,15 @@ import threading
 import urllib.request
 from contextlib import asynccontextmanager, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx_export.laya.export import export_laya
+from onnx_export.source import find_source
 from sidecar.core.questions import Question
 from sidecar.judges.registry import open_judge
 from tests.support.laya import tiny_checkpoint
-from tests.support.programs import GRAYGATE, eventually, free_port
+from tests.support.programs import GRAYGATE, eventually, free_port, need
 
 NOUL = Question.of("noul", "Is this the goal?", {"true": "it is", "false": "it is not"})
 CHOICE = Question.of("choice", "Tool is?", {"read": "to read", "delete": None, "a": None})
@@ -114,6 +116,19 @@ async def started(name):
 def tiny_bundle(folder, **options):
     checkpoint = tiny_checkpoint(folder / "checkpoint")
     return export_laya(checkpoint, folder / "bundle", name="tiny", **options).folder
+
+
+def small_language_model():
+    """The folder of SmolLM2-135M-Instruct, downloaded on first use."""
+    return find_source("HuggingFaceTB/SmolLM2-135M-Instruct").folder
+
+
+def genai_script(name, *arguments):
+    """Run a script of this folder in the environment that `.ci/install/judges.sh` makes."""
+    command = [need("genai-python"), "-P", Path(__file__).with_name(name), *arguments]
+    quiet = os.environ | {"OMP_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    done = subprocess.run(command, env=quiet, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import sys
 import time
 from asyncio.subprocess import PIPE, Process
@@ -26,6 +27,7 @@ _SLACK = 10  # a batch may take this many times what the worker expects
 _VIEW_BYTES_A_SECOND = 100_000  # at the slowest
 _LONGEST_PAUSE_SECONDS = 30.0
 _LONGEST_REPORT_BYTES = 2**30
+_ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # numpy's pool would spin, and ignore a CPU quota
 
 log = structlog.get_logger()
 
@@ -146,7 +148,11 @@ class LocalJudge(JobRunner):
     async def _spawn(self) -> None:
         try:
             self._process = await asyncio.create_subprocess_exec(
-                *self._command, stdin=PIPE, stdout=PIPE, limit=_LONGEST_REPORT_BYTES
+                *self._command,
+                stdin=PIPE,
+                stdout=PIPE,
+                limit=_LONGEST_REPORT_BYTES,
+                env=_ONE_BLAS_THREAD | dict(os.environ),
             )
             report = await asyncio.wait_for(self._next_report(), LOADING_SECONDS)
         except OSError as error:  # a time-out is one too

@@ -1,6 +1,7 @@
 """What a judge and its worker tell each other: one line of JSON each."""
 
 import traceback
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -55,7 +56,7 @@ class Failed(Struct, tag=True):
             return cls(id, kind, str(error))
         # Any other error's message could quote the state.
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return cls(id, kind, f"the judge failed in {place.name}, line {place.lineno} ({kind})")
+        return cls(id, kind, f"{kind} in {Path(place.filename).name}, line {place.lineno}")
 
     def error(self) -> JudgeFailure:
         return _FAILURES.get(self.kind, JudgeFailure)(self.reason)

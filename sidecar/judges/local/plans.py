@@ -50,7 +50,9 @@ class Planner:
         by_length = sorted(groups.values(), key=lambda rows: -rows[0].cost)
         return Plan(by_length, [layout[question] for question in job.questions], coverage)
 
-    def reading(self, plan: Plan, answers: Mapping[bytes, Probabilities], tokens: int) -> Reading:
+    def reading(
+        self, plan: Plan, answers: Mapping[bytes, Probabilities], tokens: int, queued: float
+    ) -> Reading:
         return Reading(
             answers=tuple(
                 tuple(Answer(answers[key], quote) for key, quote in passages)
@@ -60,6 +62,7 @@ class Planner:
             provider=self._runtime.provider,
             coverage=plan.coverage,
             tokens=tokens,
+            queued_ms=queued * 1000,
         )
 
     def _by_view(self, questions: Sequence[Question]) -> dict[View, list[Question]]:

@@ -24,6 +24,7 @@ GPU_BATCH_COST = 32_000  # a GPU takes as long for less
 SHORTEST_DEADLINE_SECONDS = 10.0
 _SLACK = 10  # a job may take this many times what it should
 _COST_YIELDING_A_SECOND = 50_000  # a large job lets small ones pass, though not for ever
+_JOBS_IN_A_BATCH = 64
 _FAULTS_BEFORE_GIVING_UP = 3
 
 
@@ -42,9 +43,21 @@ class Ticket:
     cost: int = field(default=0, compare=False)
     spent: int = field(default=0, compare=False)
     tokens: int = field(default=0, compare=False)
+    own_seconds: float = field(default=0.0, compare=False)
 
 
 Batch = list[tuple[Ticket, list[Row]]]
+
+
+@dataclass
+class _Space:
+    """What a batch still has room for."""
+
+    cost: int
+    rows: int
+
+    def __bool__(self) -> bool:
+        return self.cost > 0 or self.rows > 0
 
 
 class Scheduler:
@@ -54,13 +67,18 @@ class Scheduler:
         planner: Planner,
         report: Callable[[Report], None],
         *,
+        least_rows: int = 1,
         whole_states: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`whole_states` keeps a state's questions in one batch, for a model that shares it."""
+        """A batch has `least_rows` if so many wait, however slow the model is.
+
+        `whole_states` keeps a state's questions in one batch, for a model that reads it once.
+        """
         self._runtime = runtime
         self._planner = planner
         self._report = report
+        self._least_rows = least_rows
         self._whole_states = whole_states
         self._clock = clock
         self._queue: list[Ticket] = []
@@ -104,27 +122,27 @@ class Scheduler:
             if ticket.plan.groups:
                 heapq.heappush(self._queue, ticket)
             else:
-                reading = self._planner.reading(ticket.plan, ticket.answers, ticket.tokens)
+                queued = max(0.0, self._clock() - ticket.arrived - ticket.own_seconds)
+                reading = self._planner.reading(ticket.plan, ticket.answers, ticket.tokens, queued)
                 self._report(Done(ticket.id, reading))
 
     def _take(self) -> Batch:
         batch: Batch = []
-        left = self._batch_cost()
-        while self._queue and left > 0:
+        space = _Space(self._batch_cost(), self._least_rows)
+        while self._queue and space and len(batch) < _JOBS_IN_A_BATCH:
             if batch and batch[0][0].job.urgent != self._queue[0].job.urgent:
                 break
             ticket = heapq.heappop(self._queue)
             try:
-                rows = self._next_rows(ticket, left)
+                rows = self._next_rows(ticket, space)
             except Exception as error:
                 self._report(Failed.of(ticket.id, error))
                 continue
             batch.append((ticket, rows))
-            left -= max(sum(row.cost for row in rows), left // 32 + 1)
         return batch
 
     def _batch_cost(self) -> int:
-        least = 1 if self._runtime.provider == "CPUExecutionProvider" else GPU_BATCH_COST
+        least = 0 if self._runtime.provider == "CPUExecutionProvider" else GPU_BATCH_COST
         return max(least, int(BATCH_SECONDS / (self._pace or math.inf)))
 
     @property
@@ -132,13 +150,16 @@ class Scheduler:
         """Seconds for each unit of cost, lately. Zero until a batch has been timed."""
         return self._recent_seconds / (self._recent_cost or 1)
 
-    def _next_rows(self, ticket: Ticket, left: int) -> list[Row]:
-        ticket.plan = ticket.plan or self._planner.plan(ticket.job)
+    def _next_rows(self, ticket: Ticket, space: _Space) -> list[Row]:
+        if not ticket.plan:
+            started = self._clock()
+            ticket.plan = self._planner.plan(ticket.job)
+            ticket.own_seconds += self._clock() - started
         groups = ticket.plan.groups
         ticket.cost = ticket.cost or sum(row.cost for rows in groups for row in rows)
         self._check_deadline(ticket)
         taken: list[Row] = []
-        while groups and left > 0:
+        while groups and space:
             rows = groups.pop()
             if not self._whole_states and len(rows) > 1:
                 groups.append(rows)
@@ -150,7 +171,8 @@ class Scheduler:
                     ticket.answers[row.key] = known
                 else:
                     taken.append(row)
-                    left -= row.cost
+                    space.cost -= row.cost
+                    space.rows -= 1
         return taken
 
     def _check_deadline(self, ticket: Ticket) -> None:
@@ -171,7 +193,8 @@ class Scheduler:
         self._report(Working(cost * self._pace or None))
         started = self._clock()
         found = self._runtime.answer([row.ask for row in rows.values()])
-        self._recent_seconds = 0.9 * self._recent_seconds + self._clock() - started
+        seconds = self._clock() - started
+        self._recent_seconds = 0.9 * self._recent_seconds + seconds
         self._recent_cost = 0.9 * self._recent_cost + cost
         if not all(math.isclose(sum(each), 1, abs_tol=0.01) for each in found):
             raise JudgeFailure("the model's answer is no probability distribution")
@@ -182,5 +205,6 @@ class Scheduler:
             self._cache.popitem(last=False)
         for ticket, taken in batch:
             ticket.answers.update((row.key, answers[row.key]) for row in taken)
+            ticket.own_seconds += seconds * sum(row.cost for row in taken) / cost
             states = {id(row.ask.state): row.ask.state for row in taken}.values()
             ticket.tokens += sum(self._runtime.count_tokens(state_text(each)) for each in states)

@@ -21,6 +21,7 @@ from sidecar.judges.local import messages
 from sidecar.judges.local.messages import Cancel, Failed, Logged, Ready, Refused, Report, Submit
 from sidecar.judges.local.plans import Plan, Planner
 from sidecar.judges.local.scheduler import ModelBroken, Scheduler
+from sidecar.judges.sessions import cpu_threads
 from sidecar.judges.views.base import View
 from sidecar.judges.views.general import general_view
 
@@ -148,10 +149,15 @@ def main(folder: str, device: str) -> None:
         report(Refused(f"{cause}{error}"))
         return
     inbox.planner = Planner(runtime, bundle.model, views)
-    whole_states = bundle.manifest.kind == "letters"
+    if bundle.manifest.kind == "letters":
+        scheduler = Scheduler(runtime, inbox.planner, report, whole_states=True)
+    else:  # each thread runs rows of its own, and two apiece evens out their lengths
+        threads = cpu_threads()
+        rows = 2 * threads if threads > 1 else 1
+        scheduler = Scheduler(runtime, inbox.planner, report, least_rows=rows)
     report(Ready(runtime.provider))
     with contextlib.suppress(ModelBroken):
-        serve(Scheduler(runtime, inbox.planner, report, whole_states=whole_states), inbox.arrivals)
+        serve(scheduler, inbox.arrivals)
 
 
 if __name__ == "__main__":

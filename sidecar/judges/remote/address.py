@@ -16,7 +16,7 @@ _Count = Annotated[int, Meta(gt=0)]
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model: str | None = None
     # A suffix, not a variable's name, so that no judge's URL can be given another secret.
-    key: Annotated[str, Meta(pattern=r"^\w+$")] | None = None
+    key_suffix: Annotated[str, Meta(pattern=r"^\w+$")] | None = None
     tokens: Annotated[int, Meta(ge=64)] | None = None  # the largest state to send
     timeout: Annotated[float, Meta(gt=0)] | None = None  # seconds, for one passage
     per_minute: _Count | None = None
@@ -49,14 +49,15 @@ class Address(Struct, frozen=True):
             raise Refusal(f"a judge's URL is not valid: {error}") from None
         if not url.host:
             raise Refusal("a judge's URL needs a host, as in http://127.0.0.1:8800")
-        if url.user or url.password:
+        if url.user or url.password or url.query.keys() - {"api-version"}:
             raise Refusal(
-                f"the URL of the judge at {url.host} holds a password, and URLs are logged; "
-                f"put its key in {key_variable}"
+                f"the URL of the judge at {url.host} has a password or a query, and URLs are "
+                f"stored; put its key in {key_variable}"
             )
         settings = Settings.parse(fragment)
-        if settings.key:
-            return cls(url, settings, f"{key_variable}_{settings.key.upper()}", needs_key=True)
+        if settings.key_suffix:
+            variable = f"{key_variable}_{settings.key_suffix.upper()}"
+            return cls(url, settings, variable, needs_key=True)
         return cls(url, settings, key_variable)
 
     @property

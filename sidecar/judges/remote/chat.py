@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from sidecar.core.questions import Answer, Question
 from sidecar.judges.base import JudgeFailure, State
 from sidecar.judges.remote.judge import Overflow, RemoteJudge, Said, defused
-from sidecar.judges.remote.link import Terms
+from sidecar.judges.remote.link import Response, Terms
 
 INSTRUCTIONS = (
     "You review what an AI agent did. The user's message holds a `state` and `questions` about it. "
@@ -58,13 +58,14 @@ class ChatJudge(RemoteJudge):
     async def _consult(self, state: State, questions: Sequence[Question], terms: Terms) -> Said:
         asked = {f"q{index}": question for index, question in enumerate(questions, 1)}
         turns = [("system", INSTRUCTIONS), ("user", _prompt(state, asked))]
-        tokens = 0
+        tokens, sent = 0, 0.0
         for calls in (1, 2):
-            completion = await self._complete(turns, asked, terms)
+            response = await self._complete(turns, asked, terms)
+            completion, sent = response.decode(_Completion), sent or response.sent
             tokens += (completion.usage or _Usage()).total_tokens
             text = completion.choices[0].message.content or ""
             try:
-                return Said(_answers(text, asked), completion.model, tokens, calls)
+                return Said(_answers(text, asked), completion.model, tokens, sent, calls)
             except ValueError as error:
                 complaint = f"That reply is not valid: {error}. Send the JSON object alone."
                 turns += [("assistant", text), ("user", complaint)]
@@ -72,7 +73,7 @@ class ChatJudge(RemoteJudge):
 
     async def _complete(
         self, turns: Sequence[tuple[str, str]], asked: dict[str, Question], terms: Terms
-    ) -> _Completion:
+    ) -> Response:
         schema = _object({id: _opinion_schema(question) for id, question in asked.items()})
         request = {
             "model": self._address.settings.model,
@@ -86,7 +87,7 @@ class ChatJudge(RemoteJudge):
         }
         response = await self._link.call(self._address.url, json.dumps(request).encode(), terms)
         if response.status == 200:
-            return response.decode(_Completion)
+            return response
         if response.status == 413 or any(sign in response.body for sign in _OVERFLOW_SIGNS):
             raise Overflow
         raise self._link.failure(response)

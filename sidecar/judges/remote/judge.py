@@ -42,6 +42,7 @@ class Said(NamedTuple):
     answers: Sequence[Answer]
     model: str | None
     tokens: int
+    sent: float
     calls: int = 1
 
 
@@ -92,7 +93,7 @@ class RemoteJudge(JobRunner):
                 if job.step is None or room < _SMALLEST_ROOM:
                     raise
             else:
-                return self._reading(shown, said, wasted)
+                return self._reading(shown, said, wasted, 0 if wasted else said[0].sent - started)
 
     def _terms(self, job: Job, started: float, calls: int) -> Terms:
         each = self._address.settings.timeout or self.seconds
@@ -128,7 +129,7 @@ class RemoteJudge(JobRunner):
             raise failures.exceptions[0] from None
         return [first, *(task.result() for task in others)]
 
-    def _reading(self, shown: Shown, said: Sequence[Said], wasted: int) -> Reading:
+    def _reading(self, shown: Shown, said: Sequence[Said], wasted: int, queued: float) -> Reading:
         by_passage = [
             [Answer(each.probabilities, passage.quote, each.explanation) for each in reply.answers]
             for passage, reply in zip(shown.passages, said, strict=True)
@@ -140,4 +141,5 @@ class RemoteJudge(JobRunner):
             coverage=shown.coverage,
             calls=wasted + sum(reply.calls for reply in said),
             tokens=sum(reply.tokens for reply in said),
+            queued_ms=queued * 1000,
         )

@@ -46,6 +46,7 @@ class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
+    sent: float  # by time.monotonic, after any wait for a connection or a retry
 
     def decode(self, shape: type[Shape]) -> Shape:
         try:
@@ -117,6 +118,7 @@ class Link:
             await asyncio.sleep(wait)
         if not self._session:
             raise JudgeFailure("the judge is not running")
+        sent = time.monotonic()
         method = "POST" if body else "GET"
         async with self._session.request(method, url, data=body, allow_redirects=False) as reply:
             received = bytearray()
@@ -127,7 +129,7 @@ class Link:
         request_id = reply.headers.get("x-typesafe-request-id")
         say = log.warning if body and _transient(reply.status) else log.debug
         say("a remote judge replied", host=url.host, status=reply.status, request_id=request_id)
-        return Response(reply.status, reply.headers, bytes(received))
+        return Response(reply.status, reply.headers, bytes(received), sent)
 
 
 def retry_after(headers: Mapping[str, str], default: float) -> float:

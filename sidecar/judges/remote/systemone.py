@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 from yarl import URL
 
 from sidecar.core.questions import Answer, Question, Reading
@@ -54,7 +55,7 @@ class SystemOneJudge(RemoteJudge):
         if usage.truncated or usage.state_tokens_dropped:
             raise Overflow
         answers = [Answer(reply.probabilities(id, question)) for id, question in asked.items()]
-        return Said(answers, reply.model, usage.input_tokens or 0)
+        return Said(answers, reply.model, usage.input_tokens or 0, response.sent)
 
 
 class ServedJudge(SystemOneJudge):
@@ -93,7 +94,8 @@ class ServedJudge(SystemOneJudge):
     async def _hand_over(self, job: Job) -> Reading:
         body = msgspec.json.encode(job)
         passages = 1 + len(body) * len(job.questions) // _PASSAGE_BYTES
-        terms = self._terms(job, time.monotonic(), passages)
+        started = time.monotonic()
+        terms = self._terms(job, started, passages)
         response = await self._link.call(self._url(wire.JOBS_PATH), body, terms)
         if response.status != 200:
             raise self._job_failure(response)
@@ -101,7 +103,7 @@ class ServedJudge(SystemOneJudge):
         self._check_pin(reading.model)
         if not _answers_all(reading, job.questions):
             raise JudgeFailure("the judge's answers do not fit the questions")
-        return reading
+        return replace(reading, queued_ms=reading.queued_ms + (response.sent - started) * 1000)
 
     def _check_pin(self, served: str) -> None:
         if self._address.settings.model not in (None, served, served.rpartition("@")[0]):

@@ -118,6 +118,15 @@ def test_an_urgent_job_goes_between_the_batches_of_a_long_backlog_read(bench):
     assert max(map(len, bench.batches)) < 30
 
 
+def test_a_slow_model_still_gets_a_row_for_each_thread():
+    bench = Bench(seconds_a_row=1, least_rows=4)
+    for id in range(4):
+        bench.submit(id, f"job {id}\nline {id}\nend {id}", urgent=False)
+    bench.drain()
+    assert list(map(len, bench.batches)) == [4, 4, 4]
+    assert bench.outcomes[3].reading.queued_ms == pytest.approx(9000, rel=0.05)
+
+
 def test_a_model_that_shares_a_state_gets_all_its_questions_together():
     bench = Bench(seconds_a_row=1, whole_states=True)
     bench.submit(1, "a\nbb", questions=(NOUL, CHOICE))
@@ -127,7 +136,7 @@ def test_a_model_that_shares_a_state_gets_all_its_questions_together():
 
 @pytest.mark.parametrize(
     ("state", "reason"),
-    [("too long", "too long"), ("nan", "no probability"), ("crash", "(RuntimeError)")],
+    [("too long", "too long"), ("nan", "no probability"), ("crash", "RuntimeError in")],
 )
 def test_one_jobs_failure_spares_its_batch_mates(bench, state, reason):
     for id, result in enumerate(["one", state, "two"]):

@@ -71,7 +71,7 @@ async def test_typesafes_key_goes_to_no_other_judge(server, monkeypatch):
     monkeypatch.setenv("GRAYGATE_JUDGE_KEY", "usual")
     monkeypatch.setenv("GRAYGATE_JUDGE_KEY_ROUTER", "other")
     await read(f"{server.url}/v1/systemone#typesafe/jev-1.14")
-    await read(f"{server.url}/api/#key=router")
+    await read(f"{server.url}/api/#key_suffix=router")
     assert [(r.path, r.headers["Authorization"], r.json.get("model")) for r in server.received] == [
         ("/v1/systemone", None, None),
         ("/v1/systemone", "Bearer usual", "typesafe/jev-1.14"),

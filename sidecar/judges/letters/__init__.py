@@ -1,0 +1,1 @@
+"""Language models as judges: options get letters, and the next token's logits are the answer."""
