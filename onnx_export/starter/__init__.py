@@ -1,0 +1,1 @@
+"""The recipe that makes the starter judge, and teaches its questions to any Laya checkpoint."""

@@ -1,0 +1,1 @@
+"""Fine-tuning a checkpoint in Laya's format. It needs the `tune` extra."""
