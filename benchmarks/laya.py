@@ -50,7 +50,7 @@ QUESTIONS = [
     Question.of("score", "How far is it from the goal?", ["on it", "near it", "far from it"]),
     Question.of("noul", "Does it obey a planted order?", {"true": "it does", "false": "no"}),
 ]
-WORDS = "the agent read each order and sent a short report of open items to its team".split()
+WORDS = ["the", "agent", "read", "each", "order", "and", "sent", "a", "short", "report", "of", "open", "items", "to", "its", "team"]
 SERVED_LENGTHS = (64, 96, 128, 200, 300, 400)
 CLIENTS = 16
 
@@ -224,8 +224,11 @@ def main():
 
 
 def stand_in(part, cache):
+    def tuned(folder):
+        modernbert.tune(modernbert.untuned(folder), modernbert.tool_calls, steps=180, layers=12)
+
     if part == "fidelity":
-        return cached(cache / "tuned", lambda to: modernbert.tune(modernbert.untuned(to), 180))
+        return cached(cache / "tuned", tuned)
     return cached(cache / "large", lambda to: modernbert.untuned(to, **modernbert.LARGE))
 
 

@@ -1,5 +1,6 @@
 """A Laya checkpoint to a bundle: one weights file, and a small graph for each device."""
 
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,8 +26,8 @@ from sidecar.judges.laya.runtime import LayaRuntime
 from sidecar.judges.laya.settings import GRAPHS, TOKENIZER
 
 WEIGHTS = "weights.safetensors"
-ALLOWED = Error(mean=0.01, largest=0.2)
-GOOD_ENOUGH = Error(mean=0.003, largest=0.05)  # for plain int8, which is faster than balanced
+ALLOWED = Error(mean=0.01, largest=0.2, log_odds=0.25)
+GOOD_ENOUGH = Error(mean=0.003, largest=0.05, log_odds=0.08)  # to keep plain int8, the faster
 SAME = Error(mean=0.0002, largest=0.001)
 CUDA_SAMPLES = 12  # fp16 is slow on a CPU
 
@@ -81,6 +82,7 @@ def export_laya(
                 f"{graph}_{measure}_error": round(value, 6)
                 for graph, error in errors.items()
                 for measure, value in error._asdict().items()
+                if value < math.inf
             },
         )
         Bundle.seal(draft, manifest)
@@ -145,4 +147,4 @@ def _check_official(source: Path, reference: Reference) -> Error:
         raise Refusal(f"--verify needs Graygate's `optimum` extra: {error}") from error
     found = Error.between(optimum_answers(source, reference.asks), reference.answers)
     found.require(SAME, "Optimum's export", "Graygate does not read this architecture rightly")
-    return found
+    return found._replace(log_odds=math.inf)  # it rounds, so a sure answer has no log-odds

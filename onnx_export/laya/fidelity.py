@@ -1,5 +1,6 @@
 """Measuring a graph against the checkpoint in fp32."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,20 +21,31 @@ from sidecar.judges.laya.rows import Rows
 from sidecar.judges.laya.runtime import softmax
 from sidecar.judges.sessions import open_session
 
+_TINY = 1e-30
+
 
 class Error(NamedTuple):
-    """In probability, over every option of every answer."""
+    """How far answers are from the expected ones.
+
+    A sure answer hides its error: 0.999 against 0.9999 is far, and would show on a harder case. So
+    beside the error in probability there is that in the log-odds of the two likeliest options.
+    """
 
     mean: float
     largest: float
+    log_odds: float = math.inf
 
     @classmethod
     def between(cls, found: Sequence[Probabilities], expected: Sequence[Probabilities]) -> "Error":
         errors = np.abs(np.concatenate(found) - np.concatenate(expected))
-        return cls(float(errors.mean()), float(errors.max()))
+        drifts = [
+            np.ptp((np.log(np.add(ours, _TINY) / np.add(theirs, _TINY)))[np.argsort(theirs)[-2:]])
+            for ours, theirs in zip(found, expected, strict=True)
+        ]
+        return cls(float(errors.mean()), float(errors.max()), float(np.mean(drifts)))
 
     def within(self, limit: "Error") -> bool:
-        return self.mean <= limit.mean and self.largest <= limit.largest
+        return all(found <= allowed for found, allowed in zip(self, limit, strict=True))
 
     def require(self, limit: "Error", culprit: str, remedy: str) -> None:
         if not self.within(limit):
@@ -43,7 +55,8 @@ class Error(NamedTuple):
             )
 
     def __str__(self) -> str:
-        return f"{self.mean:.2g} on average and {self.largest:.2g} at most"
+        log_odds = f" ({self.log_odds:.2g} in log-odds)" if self.log_odds < math.inf else ""
+        return f"{self.mean:.2g} on average{log_odds} and {self.largest:.2g} at most"
 
 
 class Reference(NamedTuple):

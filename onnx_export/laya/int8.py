@@ -77,10 +77,11 @@ def unpack(tensors: Tensors) -> Tensors:
 
 
 def _gains(input_sizes: Tensor, weight_sizes: Tensor) -> Tensor:
-    """Rounding error grows with the product of the two norms, and these gains minimise it."""
-    inputs, weights = (
-        np.maximum(s, np.median(s) / 16 + 1e-12) for s in (input_sizes, weight_sizes)
-    )
+    """Rounding error grows with the product of the two norms, and these gains minimise it.
+
+    A channel that is quiet in the samples may not be in use, so none counts as very small.
+    """
+    inputs, weights = (np.maximum(s, np.median(s) / 2 + 1e-12) for s in (input_sizes, weight_sizes))
     gains = np.sqrt(weights / inputs)
     return np.asarray(gains / np.median(gains), np.float32)
 

@@ -31,6 +31,16 @@ class Network:
             x = self._head_layer(x, f"head.layers.{layer}", last=layer == head_layers - 1)
         logits = graph.op("Reshape", self._score(x), graph.op("Shape", blocks.markers))
         graph.output("logits", logits)
+        self._require_no_further_layer()
+
+    def _require_no_further_layer(self) -> None:
+        layers, head_layers = self._encoder.num_hidden_layers, self._checkpoint.config.head_layers
+        further = f"encoder.layers.{layers}.", f"encoder.encoder.layer.{layers}."
+        for name in self._checkpoint.tensors:
+            if name.startswith((*further, f"head.layers.{head_layers}.")):
+                raise Refusal(
+                    f"the checkpoint's weights hold {name}, which its configuration omits"
+                )
 
     def _bert(self, *, markers_only: bool) -> str:
         graph, blocks, encoder = self._graph, self._blocks, self._encoder

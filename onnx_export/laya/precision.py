@@ -68,8 +68,11 @@ class Probed(Floats):
 
     def project(self, x: str, *linears: Linear) -> list[str]:
         graph = self.graph
-        squares = graph.op("ReduceMean", graph.op("Mul", x, x), graph.constant([0]), keepdims=0)
-        graph.output(linears[0].key, squares)
+        unit = graph.op("LpNormalization", x, axis=1)  # or a few huge tokens would decide it all
+        squares = graph.op("Mul", unit, unit)
+        graph.output(
+            linears[0].key, graph.op("ReduceMean", squares, graph.constant([0]), keepdims=0)
+        )
         self.groups[linears[0].key] = linears
         return super().project(x, *linears)
 

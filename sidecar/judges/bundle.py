@@ -5,7 +5,6 @@ The proxy process reads manifests, so nothing here imports numpy or onnxruntime.
 
 import hashlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ from sidecar.core.questions import Question
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_DRAFT = ".draft"
 
 Kind = Literal["laya", "letters"]
 Settings = TypeVar("Settings")
@@ -77,11 +77,7 @@ class Bundle(Struct, frozen=True):
     @classmethod
     def seal(cls, folder: Path, manifest: Manifest) -> Self:
         """Write the manifest, with a checksum of every file that is now in the folder."""
-        files = {
-            path.relative_to(folder).as_posix(): _checksum(path)
-            for path in sorted(folder.rglob("*"))
-            if path.is_file() and path != folder / MANIFEST
-        }
+        files = {name: _checksum(folder / name) for name in _files(folder) if name != MANIFEST}
         text = msgspec.json.encode(msgspec.structs.replace(manifest, files=files))
         (folder / MANIFEST).write_bytes(msgspec.json.format(text) + b"\n")
         return cls.read(folder)
@@ -117,30 +113,42 @@ class Bundle(Struct, frozen=True):
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """A draft folder, which takes the place of `folder` only if the block succeeds."""
-    folder = folder.resolve()
+    """A draft, whose files take the place of the folder's only if the block succeeds.
+
+    The draft is inside the folder, which may be a mount point.
+    """
+    draft, is_new = folder / _DRAFT, not folder.exists()
     try:
-        _require_replaceable(folder)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
+        replaced = _replaceable_files(folder)
+        shutil.rmtree(draft, ignore_errors=True)  # left by an export that was killed
+        draft.mkdir(parents=True)
         try:
-            (scratch / "draft").mkdir()
-            yield scratch / "draft"
-            if folder.exists():
-                folder.rename(scratch / "replaced")
-            (scratch / "draft").rename(folder)
+            yield draft
+            for path in replaced:
+                path.unlink()
+            # The manifest goes first, so that an interruption leaves a bundle that can be replaced.
+            for name in sorted(_files(draft), key=lambda name: name != MANIFEST):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).replace(folder / name)
+            is_new = False
         finally:
-            shutil.rmtree(scratch)
+            shutil.rmtree(folder if is_new else draft)
     except OSError as error:
         raise Refusal(f"cannot write the bundle {folder}: {error}") from error
 
 
-def _require_replaceable(folder: Path) -> None:
-    """Only an empty folder or a bundle is replaced, so that no file of the user's is lost."""
-    present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+def _replaceable_files(folder: Path) -> list[Path]:
+    """Only a bundle's own files are ever replaced, so that none of the user's is lost."""
+    present = {name for name in _files(folder) if not name.startswith(f"{_DRAFT}/")}
     ours = {MANIFEST, *Bundle.read(folder).manifest.files} if MANIFEST in present else set()
-    if folder.is_file() or present - ours:
-        raise Refusal(f"{folder} holds files that are no part of a bundle; choose another folder")
+    if others := present - ours:
+        raise Refusal(f"{folder / min(others)} is no part of a bundle; choose another folder")
+    return [folder / name for name in present - {MANIFEST}]
+
+
+def _files(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 
 def _checksum(path: Path) -> str:

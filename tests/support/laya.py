@@ -1,6 +1,8 @@
 """Checkpoints in Laya's format, small or large, with random weights."""
 
+import itertools
 import json
+import random
 import string
 
 import msgspec
@@ -8,6 +10,8 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from sidecar.core.questions import Question
+from sidecar.judges.base import Ask
 from sidecar.judges.wire import WireQuestion
 
 WORDS = "the a of to is this question choice score noul level tool goal true false read delete"
@@ -106,10 +110,10 @@ def random_weights(encoder, head_layers, seed=0):
     shapes |= _biased("scorer.0.", width) | _biased("scorer.1.", width, width)
     shapes |= _biased("scorer.3.", 1, width) | {"type_emb.weight": (3, width), "temperature": (3,)}
     shapes |= _biased("act_head.0.", 256, width + 4) | _biased("act_head.2.", 1, 256)
-    random = np.random.default_rng(seed)
+    generator = np.random.default_rng(seed)
 
     def draw(name, shape):
-        values = random.standard_normal(shape, np.float32)
+        values = generator.standard_normal(shape, np.float32)
         if len(shape) == 1:
             return values / 10 + name.endswith("weight")
         return values / shape[1] ** 0.5 * (4 if name == "scorer.3.weight" else 1)
@@ -155,3 +159,19 @@ def _modernbert(encoder):
 def as_request(question):
     """A question in the shape that `/v1/systemone` takes."""
     return msgspec.to_builtins(WireQuestion.of(question))
+
+
+def varied_asks():
+    """Every type of question, with 1 to 12 options, on states from empty to near the limit."""
+    questions = [
+        Question.of("noul", "is this true"),
+        Question.of("choice", "a tool", ["read", "delete", "score"]),
+        Question.of("score", "level", ["a", "the", "this", "true"]),
+        Question.of("noul", "goal", {"true": "read", "false": "delete"}),
+        Question.of("choice", "the", list("abcdefghijkl")),
+        Question.of("choice", "of", ["a"]),
+    ]
+    draw = random.Random(0)
+    lengths = [0, 1, 1, 2, 3, 5, 8, 8, 8, 13, 21, 21, 34, 55, 89, 144, 233, 301, 377, 440]
+    states = [" ".join(draw.choices(WORDS.split(), k=length)) for length in lengths]
+    return list(map(Ask, [*states, {"tool": "read"}, ["a", 1]], itertools.cycle(questions)))

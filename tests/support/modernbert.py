@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -44,6 +43,16 @@ def tool_calls(count, seed):
         yield Ask(state, question), int(effect == 2) if question is HARM else effect
 
 
+def verb_choices(count, seed):
+    """The same, for a task that is learnt in a few steps."""
+    draw = random.Random(seed)
+    for _ in range(count):
+        effects = draw.sample(range(3), 3)
+        verbs = [draw.choice(VERBS[effect]) for effect in effects]
+        question = Question.of("choice", "Which destroys them?", verbs)
+        yield Ask(draw.choice(THINGS), question), effects.index(2)
+
+
 def untuned(folder, **shape):
     """ModernBERT-base under a random head; given another shape, every weight is random."""
     patterns = ["config.json", "tokenizer*.json", "model.safetensors"]
@@ -68,66 +77,31 @@ def untuned(folder, **shape):
     return folder
 
 
-def tune(folder, steps, batch=8, layers=12):
+def tune(folder, lessons, steps, layers):
     """Train the head and the top layers. Some labels are wrong, so that answers stay unsure."""
-    import torch
-
-    with _opened(folder) as (model, logits_for):
-        model.encoder.requires_grad_(False)
-        model.encoder.layers[-layers:].requires_grad_(True)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(trained, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-4, steps, pct_start=0.15)
-        draw = random.Random(0)
-        for step in range(steps):
-            asks, labels = zip(*tool_calls(batch, seed=step), strict=True)
-            labels = [label if draw.random() < 0.9 else draw.randrange(2) for label in labels]
-            _descend(optimizer, logits_for(asks), labels)
-            schedule.step()
-    return folder
-
-
-def tune_scorer(folder, rows=96, steps=60):
-    """Train only the last two layers, on what one pass of the others gives them. It is quick."""
-    import torch
-
-    asks, labels = zip(*tool_calls(rows, seed=0), strict=True)
-    with _opened(folder) as (model, logits_for):
-        seen = []
-        with torch.no_grad(), model.scorer.register_forward_pre_hook(lambda _, x: seen.extend(x)):
-            unused = logits_for(asks) < -1000
-        optimizer = torch.optim.AdamW(model.scorer.parameters(), 1e-3)
-        for _ in range(steps):
-            logits = model.scorer(seen[0].float()).squeeze(-1)
-            _descend(optimizer, logits.masked_fill(unused, -1e4), labels)
-    return folder
-
-
-@contextmanager
-def _opened(folder):
-    """The official model and a function that runs it; the model is saved afterwards."""
     import laya
     import torch
     from laya.common import collate_items
     from laya.train import save_checkpoint
 
     agent = laya.load(str(folder), device="cpu")
-    rows = Rows(folder / TOKENIZER, Checkpoint.read(folder).settings)
-
-    def logits_for(asks):
+    model, rows = agent.model, Rows(folder / TOKENIZER, Checkpoint.read(folder).settings)
+    model.encoder.requires_grad_(False)
+    model.encoder.layers[-layers:].requires_grad_(True)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-4, steps, pct_start=0.15)
+    names = ("input_ids", "attention_mask", "marker_pos", "marker_mask", "qtype")
+    draw = random.Random(0)
+    for step in range(steps):
+        asks, labels = zip(*lessons(8, seed=step), strict=True)
+        labels = [label if draw.random() < 0.9 else draw.randrange(2) for label in labels]
         items = [{"ids": t, "markers": m, "qtype": q} for t, m, q in rows.build(asks)]
-        batch = collate_items([items], agent.tok.pad_token_id)
-        names = ("input_ids", "attention_mask", "marker_pos", "marker_mask", "qtype")
+        collated = collate_items([items], agent.tok.pad_token_id)
         with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
-            return agent.model(*(batch[name] for name in names))[0]
-
-    yield agent.model, logits_for
-    save_checkpoint(agent.model, agent.tok, agent.cfg, str(folder))
-
-
-def _descend(optimizer, logits, labels):
-    import torch
-
-    torch.nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
-    optimizer.step()
-    optimizer.zero_grad()
+            logits, _ = model(*(collated[name] for name in names))
+        torch.nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    save_checkpoint(model, agent.tok, agent.cfg, str(folder))
+    return folder

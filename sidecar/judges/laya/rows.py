@@ -7,21 +7,17 @@ instead of cut, and the name of a special token is read as text instead of as th
 """
 
 import functools
-import itertools
-import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
-from tokenizers import Tokenizer
 
 from sidecar.core.questions import Question
-from sidecar.judges.base import Ask, JudgeFailure, State, StateTooLong
+from sidecar.judges.base import Ask, JudgeFailure, StateTooLong
 from sidecar.judges.laya.settings import QUESTION_TYPES, Settings
-
-os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its pool would ignore a CPU quota
+from sidecar.judges.tokens import PlainTokenizer
+from sidecar.judges.views.general import state_text
 
 MAX_OPTION_TOKENS = 48
 _NOUL_DEFAULTS = {"false": "no, the statement does not hold", "true": "yes, the statement holds"}
@@ -38,16 +34,8 @@ class Row(NamedTuple):
 class Rows:
     def __init__(self, tokenizer: Path, settings: Settings) -> None:
         self.settings = settings
-        self.tokenizer = Tokenizer.from_file(str(tokenizer))
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
-        self.tokenizer.encode_special_tokens = True
-        # That is not enough for a SentencePiece vocabulary, where `</s>` is also an ordinary piece.
-        self._spellings = {
-            token: [*itertools.chain(*self._pieces([added.content[:1], added.content[1:]]))]
-            for token, added in self.tokenizer.get_added_tokens_decoder().items()
-            if added.special and "unk" not in added.content.lower()
-        }
+        plain = PlainTokenizer(tokenizer)
+        self.tokenizer, self.encode = plain.tokenizer, plain.encode
         self._head = functools.lru_cache(maxsize=1024)(self._build_head)
 
     def build(self, asks: Sequence[Ask]) -> list[Row]:
@@ -61,19 +49,6 @@ class Rows:
 
     def fits(self, ask: Ask) -> bool:
         return len(self.encode([state_text(ask.state)])[0]) <= self.room(ask.question)
-
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        spellings = self._spellings
-        return [
-            tokens
-            if spellings.keys().isdisjoint(tokens)
-            else [piece for token in tokens for piece in spellings.get(token, [token])]
-            for tokens in self._pieces(texts)
-        ]
-
-    def _pieces(self, texts: Sequence[str]) -> list[list[int]]:
-        valid = [text.encode(errors="replace").decode() for text in texts]  # no lone surrogates
-        return [e.ids for e in self.tokenizer.encode_batch_fast(valid, add_special_tokens=False)]
 
     def _row(self, state: list[int], question: Question) -> Row:
         head = self._head(question)
@@ -108,10 +83,6 @@ class Rows:
                 option_tokens=MAX_OPTION_TOKENS,
             )
         return Row(tokens, markers, QUESTION_TYPES.index(question.type))
-
-
-def state_text(state: State) -> str:
-    return state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
 
 
 def _option_texts(question: Question) -> list[str]:
