@@ -1,6 +1,8 @@
 """What agents send to the check API. Workflow tools put JSON in strings, so that is read too."""
 
+import ast
 import contextlib
+import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
@@ -28,6 +30,7 @@ _ARGUMENT_KEYS = (
     "action_input",
 )
 _WRITTEN_CALL = re.compile(r"([\w.-]+)(?:\((.*)\))?", re.DOTALL)
+_LONGEST_WRITTEN_CALL = 2**16
 _SCHEMA_KEYS = {"$schema", "$ref", "anyOf", "oneOf", "properties", "required"}
 _SCHEMA_TYPES = ("object", "array", "string", "number", "integer", "boolean")
 
@@ -123,7 +126,7 @@ def read_action(given: str | Json) -> Action:
     if not isinstance(fields, dict):
         if not (written := _WRITTEN_CALL.fullmatch(as_text(given).strip())):
             return Action("action", {"input": given})
-        return Action(written[1], _arguments(written[2]))
+        return Action(written[1], _keywords(written[2] or "") or _arguments(written[2]))
     if isinstance(fields.get("function"), dict):
         fields = fields["function"]
     named = next((key for key in _TOOL_KEYS if _is_name(fields.get(key))), None)
@@ -134,6 +137,16 @@ def read_action(given: str | Json) -> Action:
         arguments = {key: value for key, value in fields.items() if key != named}
     server = fields["server"] if _is_name(fields.get("server")) else SERVER
     return Action(fields[named] if named else "action", arguments, server)
+
+
+def _keywords(text: str) -> Json | None:
+    """The arguments in `path="/tmp", force=True`."""
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        match ast.parse(f"f({text[:_LONGEST_WRITTEN_CALL]})", mode="eval").body:
+            case ast.Call(ast.Name(), [], keywords) if len(text) <= _LONGEST_WRITTEN_CALL:
+                values = {each.arg: ast.literal_eval(each.value) for each in keywords}
+                return dict(parse_json(json.dumps(values)))
+    return None
 
 
 def _is_name(value: Any) -> bool:

@@ -244,7 +244,7 @@ class Provider:
             for each in frames:
                 await response.write(each)
                 if says.pause and says.text[:7].encode() in each:
-                    await asyncio.to_thread(says.pause.wait, 120)
+                    assert await asyncio.to_thread(says.pause.wait, 60), "the text never arrived"
         return response
 
     async def _retrieve(self, request):

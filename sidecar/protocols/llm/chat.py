@@ -110,7 +110,7 @@ def _amended(choice: Json, edit: Edit, sent: str = "") -> Json:
         message, text = dict(choice["message"]), prose(choice["message"].get("content"), "")
     calls: Any = message.pop("tool_calls", None) or ()
     if len(calls) in edit.dropped:
-        del message["function_call"]
+        message.pop("function_call", None)
     notice: Json = {"content": f"{text}\n\n{edit.notice}" if text else edit.notice}
     if edit.refusal:
         notice = {"content": text or None, "refusal": edit.notice}

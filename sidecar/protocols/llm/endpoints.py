@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from sidecar.core.observation import GateName, Observation
 from sidecar.protocols.base import Exchange, Request
@@ -46,7 +47,7 @@ class LlmDialect:
         endpoint = request.server, path.rpartition("/")[0]
         if endpoint[1].endswith("/v1/responses") or self._memory.models.get(endpoint):
             reply_id = path.rpartition("/")[2]
-            return ModelExchange(responses, self._memory, request, body, retrieves=reply_id)
+            return ModelExchange(responses, self._memory, request, body, fetches=reply_id)
         return None
 
     def _create(
@@ -61,11 +62,10 @@ class LlmDialect:
         else:
             if not (isinstance(fields, dict) and dialect.recognises(fields)):
                 return None
-        doubted = not self._memory.models.get(endpoint)
-        as_tool = self._as_tool(dialect, request, body, fields) if doubted else ()
-        return ModelExchange(
-            dialect, self._memory, request, body, endpoint=endpoint, as_tool=as_tool
-        )
+        exchange = partial(ModelExchange, dialect, self._memory, request, body)
+        if self._memory.models.get(endpoint):
+            return exchange()
+        return exchange(doubted=endpoint, as_tool=self._as_tool(dialect, request, body, fields))
 
     def _as_tool(
         self, dialect: Dialect, request: Request, body: Body, fields: Json | None

@@ -10,7 +10,7 @@ from sidecar.core.observation import Turn
 Json = dict[str, Any]
 
 # Dialects index into JSON as if it had the documented shape. These say that it did not.
-MISSHAPEN = (AttributeError, IndexError, KeyError, TypeError)
+MISSHAPEN = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 
 
 class Asked(Struct, frozen=True):
@@ -62,6 +62,10 @@ class Choice(Struct, frozen=True):
     @property
     def calls(self) -> list[Call]:
         return [item for item in self.items if isinstance(item, Call)]
+
+    @property
+    def is_answer(self) -> bool:
+        return self.final and not self.calls
 
     @property
     def hosted(self) -> list[Turn]:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sidecar.core.observation import Turn
@@ -139,7 +139,7 @@ def _declined(call: Json, notice: str) -> Json:
     return output | {"status": "failed"} if kind == "apply_patch_call_output" else output
 
 
-def settle(request: Json, outputs: list[Json]) -> None:
+def settle(request: Json, outputs: Sequence[Json]) -> None:
     given = request.get("input") or []
     if isinstance(given, str):
         given = [{"role": "user", "content": given}]

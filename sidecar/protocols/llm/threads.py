@@ -128,9 +128,9 @@ class Threads:
     def store(
         self,
         server: str,
+        name: str,
         thread: Thread,
         prompt: Prompt,
-        reply_id: str,
         spoken: Sequence[Item],
         owed: Sequence[Json],
     ) -> None:
@@ -147,7 +147,7 @@ class Threads:
                 size += _size(step)
         history = History(thread.id, (*map(Asked, thread.asks), *kept), tuple(owed))
         self._histories.demote((server, prompt.parent or ""))
-        self._histories.put((server, prompt.conversation or reply_id), history, size + 512)
+        self._histories.put((server, name), history, size + 512)
 
 
 def _size(item: Item) -> int:
