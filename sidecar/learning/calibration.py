@@ -41,7 +41,10 @@ class Lesson(NamedTuple):
 
 
 class Fit(NamedTuple):
+    before: Version
     version: Version
+    lesson: Lesson
+    budget: float
     on_all: bool  # no session was held back
 
 
@@ -102,7 +105,9 @@ def _weighted_steps(
     return steps, len(usable), picked
 
 
-def fit(version: Version, lesson: Lesson, budget: float) -> Fit:
+def fit(version: Version, lesson: Lesson, budget: float | None) -> Fit:
+    if budget is None:  # promotion needs an upper bound within the policy's own, so leave room
+        budget = version.policy.rollout.max_false_block / 2
     examples = lesson.examples
     if all(each.bad for each in examples):
         raise Refusal(f"policy {version.policy.name}: no step is labelled allow; label some")
@@ -112,7 +117,7 @@ def fit(version: Version, lesson: Lesson, budget: float) -> Fit:
     threshold = thresholds.best_threshold(version, examples if on_all else fitting, budget)
     # False blocks only fall with the threshold, so a bound on them survives this one-way check.
     threshold = thresholds.at_most(threshold, thresholds.ceiling_of(version, examples, budget))
-    return Fit(thresholds.with_threshold(version, threshold), lesson.from_log and on_all)
+    return Fit(version, thresholds.with_threshold(version, threshold), lesson, budget, on_all)
 
 
 def write_thresholds(path: Path, policy: Policy) -> None:

@@ -1,13 +1,10 @@
 """`graygate replay`: the log under other policy versions, and what would change."""
 
-from collections import Counter
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct, field
 from sqlalchemy import ColumnElement, Connection, Engine, func, select
 
-from sidecar.core.decide import STRICTNESS
 from sidecar.core.step import Step
 from sidecar.core.version import Version
 from sidecar.gate.judges import Judges
@@ -16,7 +13,8 @@ from sidecar.learning.runner import in_parallel
 from sidecar.store.backlog import id_floor
 from sidecar.store.deployments import read_versions
 from sidecar.store.rows import evidence_from, step_from
-from sidecar.store.tables import labels, step_log, verdict_log, versions as stored_versions
+from sidecar.store.tables import labels, step_log, verdict_log
+from sidecar.store.tables import versions as stored_versions
 
 AT_ONCE = 16
 _PAGE_STEPS = 500
@@ -59,46 +57,6 @@ class Comparison(NamedTuple):
         before = self.before.verdict if self.before and self.before.action else "allow"
         after = self.after.ruled.verdict.verdict if self.after else "allow"
         return (before, self.action_before) != (after, self.action_after)
-
-
-class Tally(Struct):
-    """What would change for one policy."""
-
-    policy: str
-    version: str
-    steps: int = 0
-    unchanged: int = 0
-    stricter: int = 0
-    looser: int = 0
-    unjudged_before: int = 0  # of the steps; pending, skipped, or the policy did not apply
-    fixed: int = 0  # labelled steps that were treated wrongly and no longer are
-    broken: int = 0
-    asked: int = 0
-    errors: int = 0
-    on_redacted: int = 0
-    recorded: int = 0
-    moves: Counter[str] = field(default_factory=Counter)
-
-    def count(self, each: Comparison) -> None:
-        before, after = each.action_before, each.action_after
-        self.steps += 1
-        self.unchanged += not each.changed
-        self.unjudged_before += not (each.before and each.before.action)
-        if each.after:
-            self.asked += each.after.asked
-            self.on_redacted += each.after.on_redacted
-            self.errors += each.after.ruled.verdict.verdict == "error"
-        if before == after:
-            return
-        self.moves[f"{before} to {after}"] += 1
-        ranks: list[str] = list(STRICTNESS)
-        stricter = ranks.index(after) > ranks.index(before)
-        self.stricter += stricter
-        self.looser += not stricter
-        if each.before and each.before.label:
-            better = stricter == (each.before.label == "block")
-            self.fixed += better
-            self.broken += not better
 
 
 def count_steps(engine: Engine, versions: Sequence[Version], window: Window) -> int:
