@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from sidecar.cli.logs import LogFormat, set_up_logging
+from sidecar.cli.loop import run_loop, stop_on_signals
 from sidecar.cli.options import DeviceName, option, parse_address
 
 commands = typer.Typer()
@@ -35,8 +36,6 @@ def judge(
     log_format: LogFormat = "auto",
 ) -> None:
     """Serve a bundle as /v1/systemone. Set GRAYGATE_JUDGE_KEY to require it as a bearer key."""
-    import asyncio
-
     from sidecar.judges.registry import open_local_judge
     from sidecar.judges.service import Service
 
@@ -47,12 +46,7 @@ def judge(
     service = Service(open_local_judge(bundle, device), key=key, queue=queue)
 
     async def serve() -> None:
-        import signal
-
-        stop = asyncio.Event()
-        for each in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(each, stop.set)
         async with service.listening(*address):
-            await stop.wait()
+            await stop_on_signals().wait()
 
-    asyncio.run(serve())
+    run_loop(serve())

@@ -117,7 +117,8 @@ class LocalJudge(JobRunner):
 
     async def _comeback(self, seconds: float) -> None:
         try:
-            await asyncio.wait_for(self._up.wait(), seconds if self._supervisor else 0)
+            async with asyncio.timeout(seconds if self._supervisor else 0):
+                await self._up.wait()
         except TimeoutError:
             raise JudgeBusy(self._down_reason) from None
 
@@ -154,7 +155,8 @@ class LocalJudge(JobRunner):
                 limit=_LONGEST_REPORT_BYTES,
                 env=_ONE_BLAS_THREAD | dict(os.environ),
             )
-            report = await asyncio.wait_for(self._next_report(), LOADING_SECONDS)
+            async with asyncio.timeout(LOADING_SECONDS):
+                report = await self._next_report()
         except OSError as error:  # a time-out is one too
             report = Refused(f"the judge {self.model} did not start: {error!r}")
         if not isinstance(report, Ready):
