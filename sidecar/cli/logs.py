@@ -23,24 +23,25 @@ def set_up_logging(format: LogFormat = "auto") -> None:
     labels: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
+        _without_messages,
     ]
     render = (
         structlog.dev.ConsoleRenderer(colors=on_terminal, pad_event_to=0)
         if as_text
         else structlog.processors.JSONRenderer(ensure_ascii=False)
     )
+    # Through the standard library, whose handlers outlast a full disk and carry aiohttp's lines.
     structlog.configure(
-        processors=[*labels, _without_messages, render],
+        processors=[*labels, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: logging.getLogger("graygate"),
     )
-    libraries = logging.StreamHandler()
-    libraries.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[*labels, _without_messages], processor=render
-        )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=labels, processor=render)
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[libraries], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("graygate").setLevel(logging.INFO)
 
 
 def _without_messages(_: object, __: str, event: "EventDict") -> "EventDict":

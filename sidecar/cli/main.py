@@ -7,6 +7,7 @@ import sys
 import typer
 
 import sidecar.cli
+from sidecar.cli.logs import set_up_logging
 from sidecar.core.errors import Refusal
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
 
 @app.callback()
 def root() -> None:
-    pass
+    set_up_logging()
 
 
 for found in pkgutil.iter_modules(sidecar.cli.__path__):

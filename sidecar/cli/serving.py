@@ -2,17 +2,23 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+from sidecar.cli.judge import export_laya_on_first_use
 from sidecar.cli.logs import LogFormat, set_up_logging
 from sidecar.cli.options import DEFAULT_DB, Db, Judging, option, parse_address
+from sidecar.core.errors import Refusal
 
 if TYPE_CHECKING:
     from sidecar.core.ruling import Screen
+    from sidecar.gate.folder import PolicySource
+    from sidecar.gate.known import Known
+    from sidecar.store.logbook import Logbook
 
 DEFAULT_ADMIN = "127.0.0.1:8701"
 DEFAULT_STATE = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "graygate"
@@ -32,6 +38,15 @@ class Serving:
     redact_personal: Annotated[
         bool, option("redact-personal", "Redact personal data as well as secrets.")
     ] = False
+    policy_set: Annotated[
+        str | None, option("policy-set", "In a fleet: run this published set.", metavar="NAME")
+    ] = None
+    stamp: Annotated[
+        list[str] | None, option("stamp", "In a fleet: the last known state, from the injector.")
+    ] = None
+    instance: Annotated[
+        str | None, option("instance", "This proxy in the log.", show_default="the host's name")
+    ] = None
     state: State = DEFAULT_STATE
     log_format: LogFormat = "auto"
 
@@ -39,6 +54,24 @@ class Serving:
 class Sidecar(NamedTuple):
     screen: "Screen"
     admin_address: tuple[str, int] | None
+
+
+def _policies_of(
+    judging: Judging, serving: Serving
+) -> "tuple[PolicySource | Callable[[Logbook], PolicySource], Known | None]":
+    from sidecar.gate.folder import PolicyFolder
+
+    if serving.policy_set is None:
+        return PolicyFolder(judging.policies), None
+    if judging.policies or serving.db.startswith("sqlite"):
+        raise Refusal("--policy-set takes the place of --policies, and needs a PostgreSQL --db")
+    from sidecar.fleet.source import PublishedSet
+    from sidecar.fleet.stamp import Stamp, unpack
+    from sidecar.store.logbook import state_file
+
+    stamp = unpack("".join(serving.stamp), Stamp) if serving.stamp else Stamp()
+    copy = state_file(serving.state.expanduser(), serving.db, serving.policy_set, ".set")
+    return functools.partial(PublishedSet, serving.policy_set, copy, stamp.policies), stamp.known
 
 
 @contextlib.asynccontextmanager
@@ -52,21 +85,23 @@ async def open_sidecar(
     from sidecar.console.checks import check_routes
     from sidecar.gate.control import Place
     from sidecar.gate.conversations import Conversations
-    from sidecar.gate.folder import PolicyFolder
     from sidecar.gate.opening import open_gate
 
     set_up_logging(serving.log_format)
+    export_laya_on_first_use(judging.request_judge, judging.response_judge)
     admin_address = None if admin in (None, "off") else parse_address(str(admin))
+    source, stamp = _policies_of(judging, serving)
     async with contextlib.AsyncExitStack() as stack:
         gate = await stack.enter_async_context(
             open_gate(
-                Place(serving.scope, socket.gethostname()),
-                PolicyFolder(judging.policies),
+                Place(serving.scope, serving.instance or socket.gethostname()),
+                source,
                 judging.judges(),
                 db=serving.db,
                 state=serving.state.expanduser(),
                 purpose=serving.purpose,
                 redact_personal=serving.redact_personal,
+                stamp=stamp,
             )
         )
         bound = None

@@ -57,6 +57,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     status: int | None = None  # of a plain HTTP tool's reply
     elapsed_ms: float | None = None  # from the call to its result
     call_id: str | None = None  # the model's id for the call, where it was read from LLM traffic
+    tentative: bool = False  # a request to a model: a step only if a rule on `server` objects
     continues: bool = False  # a further round of an earlier call, so no repeat
     trace: tuple[Turn, ...] | None = None  # the conversation's calls, where the way in knows them
     coverage: float = 1.0  # the share of the message that is text

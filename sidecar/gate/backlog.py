@@ -18,6 +18,7 @@ from sidecar.store.deployments import read_versions
 from sidecar.store.logbook import Logbook
 from sidecar.store.outage import Outage
 from sidecar.store.rows import VerdictRow, evidence_from
+from sidecar.store.tasks import pause
 
 IDLE_SECONDS = 2.0  # between looks for work that another proxy left
 STALE_SECONDS = 24 * 3600
@@ -66,8 +67,7 @@ class Backlog:
             with self._outage:
                 while await self._work_once(model):
                     pass
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(rows_written.wait(), IDLE_SECONDS)
+            await pause(rows_written, IDLE_SECONDS)
 
     async def _keep_house(self) -> None:
         await self._lease(time.time() + backlog.LEASE_SECONDS)

@@ -70,8 +70,8 @@ class Holds:
         return "denied"
 
     async def _close(self, verdict_id: str, outcome: HoldOutcome) -> bool:
-        closing = self._logbook.queries.run(holds.close_hold, verdict_id, outcome)
-        return await asyncio.wait_for(closing, _DATABASE_SECONDS)
+        async with asyncio.timeout(_DATABASE_SECONDS):
+            return await self._logbook.queries.run(holds.close_hold, verdict_id, outcome)
 
     async def run(self) -> None:
         while True:

@@ -23,6 +23,13 @@ async def in_background(*loops: Callable[[], Awaitable[None]]) -> AsyncIterator[
         await asyncio.wait(tasks)
 
 
+async def pause(until: asyncio.Event, seconds: float) -> None:
+    """Not `wait_for`, which on Python 3.11 can swallow a cancellation."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await until.wait()
+
+
 async def _keep_running(loop: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:

@@ -1,7 +1,6 @@
 """Gathers rows on the event loop, and commits them in batches off it."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 
 from prometheus_client import Counter
@@ -11,6 +10,7 @@ from sidecar.store.batch import Batch
 from sidecar.store.lane import Lane
 from sidecar.store.outage import Outage
 from sidecar.store.rows import StepRow, VerdictRow
+from sidecar.store.tasks import pause
 
 FLUSH_SECONDS = 0.1
 RETRY_SECONDS = 0.5
@@ -53,8 +53,7 @@ class Writer:
 
     async def run(self) -> None:
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._urgent.wait(), FLUSH_SECONDS)
+            await pause(self._urgent, FLUSH_SECONDS)
             self._urgent.clear()
             await self._flush()
 

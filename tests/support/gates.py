@@ -44,8 +44,10 @@ class Site:
         self.folder = folder
         self.policies = folder / "policies"
         self.policies.mkdir(exist_ok=True)
-        self.db_url = db_url or f"sqlite:///{folder / 'log.db'}"
-        self.engine = connect(self.db_url)
+        self.move_to(db_url or f"sqlite:///{folder / 'log.db'}")
+
+    def move_to(self, db_url):
+        self.db_url, self.engine = db_url, connect(db_url)
 
     def write(self, name, body):
         document = f"name: {name}\n{textwrap.dedent(body)}"
