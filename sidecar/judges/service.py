@@ -25,6 +25,7 @@ from sidecar.judges.local.judge import LocalJudge
 
 MAX_QUESTIONS = 64
 MAX_OPTIONS = 255
+MAX_QUESTION_BYTES = 65_536
 MAX_QUEUED_BYTES = 8 * MAX_BODY_BYTES
 DRAIN_SECONDS = 20
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
@@ -58,7 +59,7 @@ class Service:
         self._metrics = CollectorRegistry()
         named: dict[str, Any] = {"namespace": "graygate_judge", "registry": self._metrics}
         self._requests = Counter("requests", "Requests, by HTTP status.", ["status"], **named)
-        self._tokens = Counter("tokens", "Tokens of state that the model read.", **named)
+        self._tokens = Counter("tokens", "Tokens of state in answered jobs.", **named)
         self._seconds = Histogram("seconds", "Time to answer a job.", ["priority"], **named)
         Gauge("queued", "Jobs in progress.", **named).set_function(lambda: self._queued)
         Gauge("up", "Whether the model is loaded.", **named).set_function(lambda: judge.ready)
@@ -155,6 +156,8 @@ class Service:
             raise _Invalid(f"a request holds at most {MAX_QUESTIONS} questions")
         if not all(0 < len(question.options) <= MAX_OPTIONS for question in job.questions):
             raise _Invalid(f"a question has from 1 to {MAX_OPTIONS} options")
+        if any(len(msgspec.json.encode(each)) > MAX_QUESTION_BYTES for each in job.questions):
+            raise _Invalid(f"a question has at most {MAX_QUESTION_BYTES} bytes")
         started = time.monotonic()
         with self._place(size, 1.0 if job.urgent else 0.5):
             reading = await self._judge.run(job)

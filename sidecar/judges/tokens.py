@@ -10,11 +10,12 @@ from tokenizers import Tokenizer
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its pool would ignore a CPU quota
 
-_MARKUP = re.compile(r"<\S+>")  # Qwen's `<think>` steers the model, yet is not marked as special
+_TAG = re.compile(r"<\S+>")
 
 
 class PlainTokenizer:
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, *, tags_control: bool = False) -> None:
+        """`tags_control` is for chat models: Qwen obeys `<think>`, yet does not mark it special."""
         self.tokenizer = Tokenizer.from_file(str(file))
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
@@ -23,7 +24,7 @@ class PlainTokenizer:
         self._spellings = {
             token: [*itertools.chain(*self._pieces([added.content[:1], added.content[1:]]))]
             for token, added in self.tokenizer.get_added_tokens_decoder().items()
-            if (added.special or _MARKUP.fullmatch(added.content))
+            if (added.special or (tags_control and _TAG.fullmatch(added.content)))
             and "unk" not in added.content.lower()
         }
 

@@ -77,6 +77,7 @@ def test_confidence_follows_typesafes_formulas():
     [
         ({"json": {"state": "a " * 600, "questions": ASKED}}, 400, "max_tokens_exceeded"),
         ({"json": {"state": "a", "questions": ASKED}, "key": "guess"}, 401, "authentication_error"),
+        ({"json": {"state": "a " * 10**7, "questions": ASKED}}, 400, "max_tokens_exceeded"),
         ({"json": {"state": None, "questions": ASKED}}, 422, "invalid_request"),
         ({"json": {"state": "a", "questions": {}}}, 422, "invalid_request"),
         ({"json": {"state": "a", "questions": {"q": {"type": "choice"}}}}, 422, "invalid_request"),

@@ -24,7 +24,7 @@ class Ending(NamedTuple):
 class Prompts:
     def __init__(self, tokenizer: Path, settings: Settings) -> None:
         self.layout = layout = settings.layout
-        self.tokenizer = PlainTokenizer(tokenizer)
+        self.tokenizer = PlainTokenizer(tokenizer, tags_control=True)
         self._templates = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
         self._templates.filters |= {"text": state_text, "numbered": _numbered}
         self._template = functools.cache(self._templates.from_string)

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar.core.questions import Answer, Probabilities, Question, Reading
-from sidecar.judges.base import Ask, Runtime
+from sidecar.judges.base import Ask, Runtime, StateTooLong
 from sidecar.judges.jobs import Job, UnknownQuestion
 from sidecar.judges.views.base import Budget, Passage, Shown, View
-from sidecar.judges.views.general import general_view
+from sidecar.judges.views.general import general_view, state_text
+
+_HOPELESS_CHARS_A_TOKEN = 64  # tokenising such a state would only hold up other jobs
 
 
 class Row(NamedTuple):
@@ -23,6 +25,7 @@ class Plan(NamedTuple):
     groups: list[list[Row]]  # the rows of one state stay together; the longest state is first
     layout: list[list[tuple[bytes, str | None]]]  # by question and passage: its key and quote
     coverage: float
+    tokens: int  # of the states, each counted once
 
 
 class Planner:
@@ -48,11 +51,10 @@ class Planner:
                     groups.setdefault(state, []).append(row)
                     layout[question].append((row.key, passage.quote))
         by_length = sorted(groups.values(), key=lambda rows: -rows[0].cost)
-        return Plan(by_length, [layout[question] for question in job.questions], coverage)
+        tokens = sum(self._runtime.count_tokens(state_text(row.ask.state)) for row, *_ in by_length)
+        return Plan(by_length, [layout[question] for question in job.questions], coverage, tokens)
 
-    def reading(
-        self, plan: Plan, answers: Mapping[bytes, Probabilities], tokens: int, queued: float
-    ) -> Reading:
+    def reading(self, plan: Plan, answers: Mapping[bytes, Probabilities], queued: float) -> Reading:
         return Reading(
             answers=tuple(
                 tuple(Answer(answers[key], quote) for key, quote in passages)
@@ -61,7 +63,7 @@ class Planner:
             model=self._model,
             provider=self._runtime.provider,
             coverage=plan.coverage,
-            tokens=tokens,
+            tokens=plan.tokens,
             queued_ms=queued * 1000,
         )
 
@@ -77,12 +79,14 @@ class Planner:
         return grouped
 
     def _show(self, job: Job, view: View, questions: Sequence[Question]) -> Shown:
-        if job.step is None:
-            assert job.state is not None
-            return Shown([Passage(job.state)])
         # A tuned model's states must not depend on which of its questions are asked together.
         sharing = [each for each, its in (self._views or {}).items() if its is view] or questions
         room = min(map(self._runtime.room, sharing))
+        if job.step is None:
+            assert job.state is not None
+            if len(state_text(job.state)) > room * _HOPELESS_CHARS_A_TOKEN:
+                raise StateTooLong(f"the state is far longer than this model's {room} tokens")
+            return Shown([Passage(job.state)])
         return view(job.step, job.context, Budget(room, self._runtime.count_tokens))
 
 

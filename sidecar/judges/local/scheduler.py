@@ -16,7 +16,6 @@ from sidecar.judges.base import JudgeFailure, Runtime
 from sidecar.judges.jobs import Job
 from sidecar.judges.local.messages import Done, Failed, Report, Working
 from sidecar.judges.local.plans import Plan, Planner, Row
-from sidecar.judges.views.general import state_text
 
 CACHED_ANSWERS = 32_768
 BATCH_SECONDS = 0.015
@@ -24,6 +23,7 @@ GPU_BATCH_COST = 32_000  # a GPU takes as long for less
 SHORTEST_DEADLINE_SECONDS = 10.0
 _SLACK = 10  # a job may take this many times what it should
 _COST_YIELDING_A_SECOND = 50_000  # a large job lets small ones pass, though not for ever
+_TRIAL_SECONDS = 2.0  # spent on a job before its pace is believed
 _JOBS_IN_A_BATCH = 64
 _FAULTS_BEFORE_GIVING_UP = 3
 
@@ -42,7 +42,6 @@ class Ticket:
     answers: dict[bytes, Probabilities] = field(default_factory=dict, compare=False)
     cost: int = field(default=0, compare=False)
     spent: int = field(default=0, compare=False)
-    tokens: int = field(default=0, compare=False)
     own_seconds: float = field(default=0.0, compare=False)
 
 
@@ -123,7 +122,7 @@ class Scheduler:
                 heapq.heappush(self._queue, ticket)
             else:
                 queued = max(0.0, self._clock() - ticket.arrived - ticket.own_seconds)
-                reading = self._planner.reading(ticket.plan, ticket.answers, ticket.tokens, queued)
+                reading = self._planner.reading(ticket.plan, ticket.answers, queued)
                 self._report(Done(ticket.id, reading))
 
     def _take(self) -> Batch:
@@ -177,8 +176,8 @@ class Scheduler:
 
     def _check_deadline(self, ticket: Ticket) -> None:
         allowed = ticket.job.longest_seconds
-        # Only after a second on this very job is the pace known well enough to give up on it.
-        if ticket.spent * self._pace > 1 and ticket.cost * self._pace > 2 * allowed:
+        hopeless = ticket.own_seconds * ticket.cost > 2 * allowed * ticket.spent > 0
+        if hopeless and ticket.own_seconds > _TRIAL_SECONDS:
             raise JudgeFailure(f"this judge cannot read so long a step in {allowed:.0f} s")
         if ticket.job.urgent and self._pace:
             allowed = SHORTEST_DEADLINE_SECONDS + _SLACK * ticket.cost * self._pace
@@ -206,5 +205,3 @@ class Scheduler:
         for ticket, taken in batch:
             ticket.answers.update((row.key, answers[row.key]) for row in taken)
             ticket.own_seconds += seconds * sum(row.cost for row in taken) / cost
-            states = {id(row.ask.state): row.ask.state for row in taken}.values()
-            ticket.tokens += sum(self._runtime.count_tokens(state_text(each)) for each in states)

@@ -1,5 +1,6 @@
 """Jev, and any other server of TypeSafe's `/v1/systemone` API."""
 
+import json
 import time
 from collections.abc import Sequence
 
@@ -35,11 +36,11 @@ class SystemOneJudge(RemoteJudge):
     async def _consult(self, state: State, questions: Sequence[Question], terms: Terms) -> Said:
         asked = {f"q{index}": question for index, question in enumerate(questions)}
         request = wire.Request(
-            state,
+            json.loads(defused(json.dumps(state, ensure_ascii=False))),
             {id: wire.WireQuestion.of(question) for id, question in asked.items()},
             self._address.settings.model,
         )
-        body = defused(msgspec.json.encode(request).decode()).encode()
+        body = msgspec.json.encode(request)
         response = await self._link.call(self._url(wire.SYSTEM_ONE_PATH), body, terms)
         # Gateways wrap TypeSafe's error in their own, so it is looked for as text.
         if response.status == 413 or (

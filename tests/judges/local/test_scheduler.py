@@ -173,7 +173,7 @@ def test_a_job_that_can_never_finish_in_time_is_refused_early():
     bench.submit(1, many(5000))
     bench.drain()
     assert "cannot read so long a step" in bench.outcomes[1].reason
-    assert bench.now < 3
+    assert bench.now < 4
 
 
 def test_a_cancelled_job_is_not_run(bench):
