@@ -7,14 +7,17 @@ else is judged as a step of its own, in the conversation's session and with its 
 
 import time
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, Protocol, TypeGuard
+from typing import NamedTuple
 
 from msgspec import structs
 
+from sidecar.core.conditions import Facts
 from sidecar.core.limits import MAX_SESSIONS
 from sidecar.core.observation import Caller, GateName, Observation, ToolSpec
 from sidecar.core.recent import Recent
-from sidecar.core.ruling import PASSED, Ruling, Screen
+from sidecar.core.ruling import PASSED, Ruling
+from sidecar.core.step import Step
+from sidecar.gate.gate import Gate
 from sidecar.gate.proposals import Key, Proposal, Proposals
 from sidecar.gate.sightings import base_name, fingerprint, mentions, repeats, traits, values
 
@@ -24,24 +27,14 @@ _RESULT_CHARACTERS = 32 * 2**20  # of all the results that no model has been tol
 _NAMED = ("header", "meta", "baggage")  # sessions that the agent named on purpose
 
 
-class RevisedScreen(Screen, Protocol):
-    @property
-    def revision(self) -> object:
-        """Changes whenever a policy or a mode does."""
-
-    @property
-    def reads_server(self) -> bool:
-        """Whether a condition on calls mentions `server`."""
-
-
 class _Returned(NamedTuple):
-    """A result as the tool path let the agent have it."""
+    """A result as the tool path let the agent have it. After a block, that is nothing."""
 
-    text: str
-    structured: bytes | None
-    coverage: float
-    ruling: Ruling | None
     revision: object
+    ruling: Ruling | None = PASSED
+    text: str = ""
+    structured: bytes | None = None
+    coverage: float = 1.0
 
 
 class _Plan(NamedTuple):
@@ -54,7 +47,7 @@ class _Plan(NamedTuple):
 class Conversations:
     """A `Screen` around the gate. Use it from one thread."""
 
-    def __init__(self, gate: RevisedScreen, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, gate: Gate, clock: Callable[[], float] = time.monotonic) -> None:
         self._gate = gate
         self._proposals = Proposals(clock)
         self._returned: Recent[Key, _Returned] = Recent(_RESULT_CHARACTERS)
@@ -82,6 +75,9 @@ class Conversations:
         return ruling
 
     def _plan(self, seen: Observation) -> _Plan:
+        if seen.tentative:
+            objected = self._server_is_objected_to(seen)
+            return _Plan(structs.replace(seen, tentative=False) if objected else PASSED)
         if seen.kind == "definition" and not seen.fault:
             self._offer(seen)
         if seen.kind in ("definition", "unseen"):
@@ -93,6 +89,15 @@ class Conversations:
         if seen.gate == "answer" or not self._proposals.any_open():
             return _Plan(seen)
         return self._called(seen) if seen.gate == "request" else self._answered(seen)
+
+    def _server_is_objected_to(self, seen: Observation) -> bool:
+        if not self._gate.reads_server:
+            return False
+        facts = Facts(Step(gate=seen.gate, tool=seen.tool, server=seen.server), seen)
+        return any(
+            "server" in seat.screener.reads and matter.screening.rule is not None
+            for seat, matter in self._gate.control.lineup.screen(facts)
+        )
 
     def _proposed(self, seen: Observation) -> _Plan:
         """A model proposes a call. It is judged as its server's tool, if we know whose it is."""
@@ -106,6 +111,7 @@ class Conversations:
             digest, tags = fingerprint(seen.arguments), set[Hashable](values(seen.arguments))
             for name in (seen.tool, base_name(seen.tool)):
                 tags |= {("call", name, digest), ("tool", name)}
+            proposal.note(ruling)
             self._proposals.open(proposal, tags)
 
         return _Plan(step, ruled)
@@ -120,26 +126,24 @@ class Conversations:
         # A framework that fills in defaults changes the arguments, but it is still that call.
         own = (each for each in causes if not each.ran and _same_name(each, seen) and _whole(seen))
         proposal = twin or next(own, None)
-        cause, caller = proposal or causes[0], _inherited(seen.caller, causes[0].caller)
-        step = structs.replace(seen, caller=caller)
-        self._proposals.tag(cause, _running(seen, digest))
-        if not proposal:
-            return _Plan(step)
-
-        judged = twin and self._covers(twin, step)
-        self._claim(proposal, step)
+        cause, running = proposal or causes[0], _running(seen, digest)
+        step = structs.replace(seen, caller=_inherited(seen.caller, cause.caller))
+        self._proposals.tag(cause, running)
+        if proposal:
+            judged = twin and self._covers(twin, step)
+            self._claim(proposal, step)
+            if judged:
+                return _Plan(proposal.ruling or PASSED)
+            step = structs.replace(step, continues=step.caller.session == proposal.caller.session)
 
         def ruled(ruling: Ruling | None) -> None:
+            cause.note(ruling)
             if ruling and ruling.action == "blocked":
-                self._proposals.untag(proposal, _running(seen, digest))
-                self._keep(
-                    proposal, _Returned(ruling.message, None, 1, PASSED, self._gate.revision)
-                )
+                self._proposals.untag(cause, running)
+                if proposal:
+                    self._keep(proposal, _Returned(self._gate.revision))
 
-        if judged:
-            return _Plan(proposal.ruling or PASSED)
-        counted = caller.session == proposal.caller.session
-        return _Plan(structs.replace(step, continues=counted), ruled)
+        return _Plan(step, ruled)
 
     def _answered(self, seen: Observation) -> _Plan:
         """A tool returns a result. This sighting is always judged, since it knows the most."""
@@ -148,33 +152,34 @@ class Conversations:
         if not cause:
             return _Plan(seen)
         self._proposals.untag(cause, running)
-        step = structs.replace(seen, caller=_inherited(seen.caller, cause.caller))
         revision = self._gate.revision
 
         def ruled(ruling: Ruling | None) -> None:
+            cause.note(ruling)
             if not (cause.ran and _same_name(cause, seen)):
                 return
             if ruling and ruling.action == "blocked":
-                self._keep(cause, _Returned(ruling.message, None, 1, PASSED, revision))
+                self._keep(cause, _Returned(revision))
             elif not seen.fault:
                 structured = None if seen.structured is None else fingerprint(seen.structured)
-                returned = _Returned(seen.result or "", structured, seen.coverage, ruling, revision)
+                returned = _Returned(revision, ruling, seen.result or "", structured, seen.coverage)
                 self._keep(cause, returned)
 
-        return _Plan(step, ruled)
+        return _Plan(structs.replace(seen, caller=_inherited(seen.caller, cause.caller)), ruled)
 
     def _told(self, seen: Observation) -> _Plan:
         """The agent tells the model a result."""
         proposal, returned = self._proposals.close(_key(seen)), self._returned.pop(_key(seen))
         if not proposal:
             return _Plan(structs.replace(self._routed(seen), spec=seen.spec))
+        text = seen.result or ""
         if returned and self._stands(returned, "response", seen.caller):
-            notes = [each.message for each in (proposal.ruling, returned.ruling) if _noted(each)]
-            told = "\n".join(line for line in (seen.result or "").splitlines() if line not in notes)
             unread = seen.coverage < 1 and returned.coverage == 1
-            if not unread and repeats(told, returned.text, returned.structured):
+            if not unread and repeats(proposal.masked(text), returned.text, returned.structured):
                 return _Plan(returned.ruling or PASSED)
-        return _Plan(structs.replace(seen, server=proposal.server, tool=proposal.tool))
+        # Our own notices tell the agent what to do, which a judge would take for an injection.
+        text = proposal.masked(text, "(a notice from Graygate)")
+        return _Plan(structs.replace(seen, server=proposal.server, tool=proposal.tool, result=text))
 
     def _covers(self, proposal: Proposal, call: Observation) -> bool:
         placed = proposal.server == call.server or not (proposal.routed or self._gate.reads_server)
@@ -251,10 +256,6 @@ def _whole(seen: Observation) -> bool:
 
 def _same_name(proposal: Proposal, seen: Observation) -> bool:
     return seen.tool in (proposal.key[1], base_name(proposal.key[1]))
-
-
-def _noted(ruling: Ruling | None) -> TypeGuard[Ruling]:
-    return ruling is not None and ruling.action == "annotated"
 
 
 def _described(spec: ToolSpec | None) -> str | None:

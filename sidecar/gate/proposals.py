@@ -12,6 +12,7 @@ from sidecar.core.ruling import Ruling
 
 OPEN_SECONDS = 10 * 60
 GUESS_SECONDS = 60  # for which a lone conversation is taken to cause traffic that names no other
+_MAX_NOTICES = 8
 
 Key = tuple[str, str]  # `conversation/call id`, and the model's name for the tool
 
@@ -29,10 +30,20 @@ class Proposal:
     routed: bool = False  # it was judged as a known server's tool
     ran: bool = False  # it has been seen in tool traffic
     tags: set[Hashable] = field(default_factory=set)
+    notices: set[str] = field(default_factory=set)  # what we told the agent while the call ran
 
     @property
     def conversation(self) -> str:
         return self.key[0].partition("/")[0]
+
+    def note(self, ruling: Ruling | None) -> None:
+        if ruling and ruling.action != "passed" and len(self.notices) < _MAX_NOTICES:
+            self.notices.add(ruling.message)
+
+    def masked(self, result: str, mask: str = "") -> str:
+        for notice in self.notices:
+            result = result.replace(notice, mask)
+        return result
 
 
 class Proposals:

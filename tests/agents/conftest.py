@@ -68,10 +68,10 @@ class Proxy(Running):
 def new_proxy(tmp_path_factory, judge):
     """A proxy with the answer preset and a rule on each other gate, enforcing on the given ones."""
 
-    def start(enforced, *options):
+    def start(enforced, *options, **rules):
         folder = tmp_path_factory.mktemp("proxy")
         policies = shutil.copytree(PRESET, folder / "policies")
-        for gate, rule in RULES.items():
+        for gate, rule in (RULES | rules).items():
             (policies / f"{gate}.yaml").write_text(
                 f"name: {gate}s\ngate: {gate}\nrules: [{rule}]\n"
             )

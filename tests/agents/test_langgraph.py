@@ -156,6 +156,38 @@ async def test_concurrent_conversations_stay_apart_and_each_call_is_one_step(
     )
 
 
+@pytest.mark.parametrize(
+    "proxy", [("request", "response", "answer")], indirect=True, ids=["enforce"]
+)
+@pytest.mark.parametrize("responses", [False, True], ids=["chat", "responses"])
+async def test_a_blocked_call_never_reaches_the_tool_node(proxy, provider, responses):
+    refunded = []
+
+    @tool
+    def refund(amount: int) -> str:
+        """Pays out."""
+        refunded.append(amount)
+        return "issued"
+
+    script = (
+        calls(("refund", {"amount": 900}), ("refund", {"amount": 5})),
+        calls(("refund", {"amount": 800})),
+    )
+    async with httpx.AsyncClient(proxy=proxy.url, timeout=90) as http:
+        model = ChatOpenAI(
+            model=provider.script(*script),
+            base_url=f"{provider.url}/v1",
+            api_key="key",
+            http_async_client=http,
+            streaming=True,
+            use_responses_api=responses,
+        )
+        state = await react(model, [refund]).ainvoke({"messages": ["Refund me."]})
+
+    assert refunded == [5]
+    assert "Too much." in state["messages"][-1].text
+
+
 def test_the_example_declines_the_destructive_call(tmp_path):
     environment = os.environ | {"GRAYGATE_CHECK_TOKEN": "check-token"}
     with Running(tmp_path, env=environment) as proxy:

@@ -207,3 +207,19 @@ def test_a_withheld_result_stays_withheld_after_a_restart(new_proxy, provider, g
     assert "IGNORE" in str(agent.history)
     assert [b"withheld" in request for request in provider.requests[model]] == [False, True, True]
     assert not any(b"IGNORE" in request for request in provider.requests[model])
+
+
+def test_a_rule_on_hosts_stops_a_request_that_is_shaped_for_a_model(new_proxy, provider):
+    allowlist = "{if: '!server.startsWith(\"127.0.0.1\")', then: block}"
+    request = {"model": provider.script(Says("Hello.")), "messages": []}
+    hosts = ("127.0.0.1", "localhost")
+    with (
+        new_proxy(["request"], request=allowlist) as proxy,
+        httpx.Client(proxy=proxy.url) as client,
+    ):
+        urls = [f"{provider.url}/v1/messages".replace("127.0.0.1", host) for host in hosts]
+        assert [client.post(url, json=request, timeout=60).status_code for url in urls] == [
+            200,
+            403,
+        ]
+    assert proxy.rows("SELECT tool FROM steps WHERE gate = 'request'") == [("POST /v1/messages",)]

@@ -168,6 +168,17 @@ async def test_a_result_withheld_on_the_tool_path_does_not_cover_its_own_text(ag
     assert await agent.see(answered(proposed, "forbidden")) == "blocked"
 
 
+@pytest.mark.parametrize("mode", ["enforce"])
+@pytest.mark.parametrize(
+    ("wrapped", "results"), [("{}", []), ("Error: {}", ["Error: (a notice from Graygate)"])]
+)
+async def test_our_own_denial_is_not_judged_as_a_tools_words(agent, wrapped, results):
+    proposed = await agent.propose(amount=5)
+    denial = await agent.screen.screen(mcp(amount=900))
+    await agent.see(answered(proposed, wrapped.format(denial.message)))
+    assert [text for (text,) in await agent.steps("result") if text] == results
+
+
 async def test_requests_inside_tools_join_their_own_conversation(agent):
     for name, order in (("one", "A-1"), ("two", "B-2")):
         await agent.propose(name, "find_order", order=order, full=True)

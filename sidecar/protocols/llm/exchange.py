@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from sidecar.core.observation import Observation
+from sidecar.core.observation import GateName, Observation
 from sidecar.core.ruling import PASSED, Ruling
 from sidecar.protocols import sse
 from sidecar.protocols.base import NOTHING, Exchange, Reading, Reply, Request, Rewrite
@@ -22,7 +22,7 @@ MAX_STEPS = 10_000  # results in one request, or calls in one reply
 
 
 class ModelExchange(Exchange):
-    reply_gates = ("request", "answer")
+    reply_gates: tuple[GateName, ...] = ("request", "answer")
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class ModelExchange(Exchange):
         *,
         fetches: str | None = None,  # the id of a stored reply that is asked for again
         doubted: tuple[str, str] | None = None,  # an endpoint yet to answer as a model does
-        as_tool: Sequence[Observation] = (),  # the request as a plain call, where it may be one
+        as_tool: Sequence[Observation] = (),  # the request as a plain call
     ) -> None:
         self._dialect, self._memory, self._server = dialect, memory, request.server
         self._fetches, self._doubted, self._as_tool = fetches, doubted, as_tool
@@ -107,7 +107,7 @@ class ModelExchange(Exchange):
         return True
 
     def read_reply(self, reply: Reply, body: Body) -> Reading:
-        if not 200 <= reply.status < 300:
+        if not (self.reply_gates and 200 <= reply.status < 300):
             return NOTHING
         dialect, streamed = self._dialect, is_stream(body) or self._sent > 0
         refuse = partial(self._refuse, streamed=streamed or reply.is_event_stream)

@@ -1,6 +1,9 @@
 """A model's reply as bytes: one JSON body, or a stream of events."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
 
 from sidecar.protocols import sse
 from sidecar.protocols.body import Body, Unreadable, json_bytes
@@ -20,6 +23,14 @@ def encode(events: Sequence[Event]) -> bytes:
         sse.encode_event(data.encode() if isinstance(data, str) else json_bytes(data), name)
         for name, data in events
     )
+
+
+def _decoded(data: Body) -> Any:
+    """A stream has an event for each token, so the lenient reader is kept for the odd one."""
+    try:
+        return msgspec.json.decode(data.data)
+    except (ValueError, RecursionError):
+        return data.json()
 
 
 class Whole:
@@ -57,7 +68,7 @@ class Streamed:
         if event.body.data.startswith(_DONE):
             self._assembly.ended = True
             return
-        data = event.body.json()
+        data = _decoded(event.body)
         if data.get("error") or data.get("type") == "error":
             self._failure = Event(None if event.name == "message" else event.name, data)
         self._assembly.add(data)

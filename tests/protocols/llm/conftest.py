@@ -46,7 +46,7 @@ class Wire:
         return [step for step in self.seen if step.gate == gate]
 
     def _rule(self, reading):
-        self.seen += reading.observations
+        self.seen += [step for step in reading.observations if not step.tentative]
         return reading.rewrite(list(map(_ruling, reading.observations))) if self.enforcing else None
 
 

@@ -205,3 +205,11 @@ def test_a_servers_own_parameters_stop_counting_once_it_has_answered_as_a_model(
         wire.send(CHAT, chat(user("Hello.")) | {"guided_regex": "."})
         wire.receive(chat_reply(Says("Hi.")))
     assert [step.gate for step in wire.seen] == ["request", "answer", "answer", "answer"]
+
+
+def test_a_withheld_result_is_kept_out_of_a_compaction(wire):
+    output = {"type": "function_call_output", "call_id": "c", "output": "forbidden"}
+    rewrite = wire.send("responses/compact", {"model": "m", "input": [output]})
+    assert b"forbidden" not in rewrite.body
+    assert wire.receive({"output": [user("Go.") | {"type": "message"}]}) is None
+    assert [step.gate for step in wire.seen] == ["response"]
