@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 from sqlalchemy import Connection, Table
 
-from sidecar.store import audit, definitions, deployments
+from sidecar.store import audit, definitions, deployments, tallies
 from sidecar.store.rows import StepRow, VerdictRow
 from sidecar.store.tables import step_log, verdict_log
 
@@ -40,6 +40,7 @@ def write_batch(connection: Connection, batch: Batch) -> None:
     for announcement in batch.announcements:
         deployments.announce(connection, announcement)
     _insert(connection, step_log, batch.steps, "DO NOTHING")
+    tallies.note_late(connection, batch.verdicts)
     _insert(connection, verdict_log, batch.verdicts, "DO NOTHING")
     # A verdict whose claim ran out may be judged twice, and a statement may touch a row only once.
     settled = {row.id: row for row in reversed(batch.settled)}

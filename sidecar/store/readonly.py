@@ -2,10 +2,10 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import CursorResult, Engine
+from sqlalchemy import CursorResult, Engine, text
 
 _READS = {
     sqlite3.SQLITE_SELECT,
@@ -17,20 +17,25 @@ _DESCRIBING_PRAGMAS = {"table_info", "table_list", "table_xinfo", "index_list"}
 
 
 @contextlib.contextmanager
-def read_only(engine: Engine, sql: str) -> Iterator[CursorResult[Any]]:
-    """The rows of one statement, streamed."""
+def read_only(
+    engine: Engine, sql: str, parameters: Mapping[str, str] | None = None
+) -> Iterator[CursorResult[Any]]:
+    """The rows of one statement, streamed. Without `parameters`, its text goes as it is."""
     with engine.connect() as connection:
         connection.detach()  # it is never handed out again with these restrictions on it
         if connection.dialect.name == "sqlite":
             driver: Any = connection.connection.dbapi_connection
             driver.execute("PRAGMA query_only = ON")
             driver.set_authorizer(_authorize)
-            yield connection.exec_driver_sql(sql)
         else:
             connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+            connection.exec_driver_sql("SET LOCAL TIME ZONE 'UTC'")
             # A cursor takes a single query, so nothing can end the transaction and then write.
-            options = {"stream_results": True, "no_parameters": True}
-            yield connection.exec_driver_sql(sql, execution_options=options)
+            connection.execution_options(stream_results=True)
+        if parameters is None:
+            yield connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+        else:
+            yield connection.execute(text(sql), parameters)
 
 
 def _authorize(action: int, name: str | None, *_: str | None) -> int:

@@ -5,12 +5,14 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -48,6 +50,14 @@ def _required(name: str, kind: Any = Text) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
+def _counts(names: str) -> list[Column[int]]:
+    return [_required(name, BigInteger) for name in names.split()]
+
+
+def _keys(names: str) -> list[Column[str]]:
+    return [Column(name, Text, primary_key=True) for name in names.split()]
+
+
 def _serial() -> Column[int]:
     return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
@@ -79,6 +89,7 @@ step_log = Table(
     Column("result", Text),  # last, so that SQLite reaches the others without reading it
     Index("step_log_by_time", "created_at"),
     Index("step_log_by_session", "session"),
+    _partial("step_log_unseen", "created_at", "scope", where="kind = 'unseen'"),
 )
 
 verdict_log = Table(
@@ -177,6 +188,9 @@ audit = Table(
     _required("who"),
     _required("why"),
     Column("once", Text, unique=True),
+    Column("sent_at", Moment),  # to the webhook
+    Column("claimed_until", Double),  # Unix time; someone is sending it, or will try again then
+    _partial("audit_unsent", "id", where="sent_at IS NULL"),
 )
 
 holds = Table(
@@ -206,4 +220,88 @@ definitions = Table(
     _required("step_id"),
     Column("accepted_at", Moment),
     Column("accepted_by", Text),
+)
+
+case_files = Table("case_files", metadata, *_keys("policy file"), _required("content", LargeBinary))
+
+case_runs = Table(
+    "case_runs",
+    metadata,
+    *_keys("version file"),
+    _required("created_at", Moment),
+    _required("digest"),  # of the file
+    *_counts("cases missed"),
+    Column("problem", Text),
+)
+
+cursors = Table("cursors", metadata, *_keys("name"), _required("position"))
+
+# What follows is derived from `verdict_log`, and outlives its rows. See `tallies.py`.
+stragglers = Table(
+    "stragglers", metadata, *_keys("id"), _required("scope"), Column("ready", Boolean)
+)
+
+session_tallies = Table(
+    "session_tallies",
+    metadata,
+    *_keys("scope version session"),
+    *_counts("judged stopped"),
+    _required("hour", Moment),  # in which it was last seen
+    sqlite_with_rowid=False,
+)
+
+cluster_tallies = Table(
+    "cluster_tallies",
+    metadata,
+    *_keys("scope version"),
+    Column("stopped", BigInteger, primary_key=True),
+    *_counts("sessions steps squares"),
+)
+
+version_tallies = Table(
+    "version_tallies",
+    metadata,
+    *_keys("scope version model verdict"),
+    Column("wait_ms", BigInteger, primary_key=True),
+    *_counts("verdicts sensitive judge_calls tokens"),
+    _required("first_at", Moment),
+    _required("last_at", Moment),
+)
+
+hour_tallies = Table(
+    "hour_tallies",
+    metadata,
+    Column("hour", Moment, primary_key=True),
+    *_keys("scope version"),
+    *_counts("allow review block error skipped stopped acted sessions judge_calls tokens"),
+    sqlite_with_rowid=False,
+)
+
+policy_sets = Table(
+    "policy_sets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("digest"),
+    _required("published_at", Moment),
+    _required("document"),  # JSON
+)
+
+# Every policy that was ever in a set.
+published_policies = Table(
+    "published_policies",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    _required("policy"),
+    Column("pinned", Text),
+    _required("rollout"),  # JSON
+    _required("whole"),  # JSON
+    _required("deciding"),  # JSON: the part that a version's id is a hash of
+)
+
+tenants = Table(
+    "tenants",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("role", Text, nullable=False, unique=True),
+    _required("fingerprint"),  # of its password
 )

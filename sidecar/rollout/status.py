@@ -1,0 +1,127 @@
+"""Reading where every policy stands."""
+
+import functools
+import glob
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+
+from msgspec import structs
+from sqlalchemy import Connection, func, literal_column, select
+
+from sidecar.core.modes import EVERY, Order
+from sidecar.rollout.appraisal import Dossier, Status, appraise, shares_of
+from sidecar.store import audit
+from sidecar.store.case_runs import read_runs
+from sidecar.store.comparisons import Comparison, compare
+from sidecar.store.definitions import read_definitions
+from sidecar.store.deployments import Deployment, read_deployments, read_versions
+from sidecar.store.orders import read_orders
+from sidecar.store.records import Record, read_records
+from sidecar.store.tables import step_log
+
+
+def read_status(connection: Connection, now: float, scope: str | None = None) -> list[Status]:
+    """The newest version of each policy in each scope, or in one. It only reads."""
+    dossiers = read_dossiers(connection, now, scope)
+    statuses = [appraise(each, now) for each in dossiers]
+    since = min((each.since for each in statuses if each.earlier and not each.percent), default=0.0)
+    compared = functools.cache(functools.partial(compare, connection))
+    unseen = _count_unseen(connection, now - 86400)
+    definitions = read_definitions(connection, scope)
+    changed = Counter(each.sighting.scope for each in definitions if not each.trusted)
+
+    def comparison(status: Status) -> Comparison | None:
+        if not status.earlier:
+            return None
+        old, start = status.earlier[0].version, 0.0 if status.percent else since
+        return compared(status.name, old, status.version, start).get(status.scope, Comparison(old))
+
+    return [
+        structs.replace(
+            each,
+            comparison=comparison(each),
+            unseen=unseen.get(each.scope, 0),
+            changed_tools=changed[each.scope],
+        )
+        for each in statuses
+    ]
+
+
+def read_dossiers(connection: Connection, now: float, scope: str | None = None) -> list[Dossier]:
+    orders_of = _index(read_orders(connection, scope))
+    policies = [(each, orders_of(each)) for each in read_deployments(connection, scope)]
+    running = [{each.version, *shares_of(each, orders)} for each, orders in policies]
+    ids = set[str]().union(*running)
+    versions, runs = read_versions(connection, ids), read_runs(connection)
+    records = read_records(connection, ids, now, scope)
+    keys = [turn_key("announced", each, orders) for each, orders in policies]
+    for (each, _), own in zip(policies, running, strict=True):
+        keys += [_inherited_key(each, id) for id in own - {each.version}]
+    happened = audit.times_of(connection, keys)
+
+    dossiers = []
+    for (each, orders), own in zip(policies, running, strict=True):
+        if each.version not in versions:
+            continue  # its stored text was tampered with, so nothing can be said of it
+        mine = {id: records[each.scope, id] for id in own}
+        gone = (
+            id
+            for id in own - {each.version}
+            if id not in versions
+            or _still_gone(happened.get(_inherited_key(each, id)), mine[id], mine[each.version])
+        )
+        dossiers.append(
+            Dossier(
+                deployment=each,
+                orders=orders,
+                versions=versions,
+                records=mine,
+                run=runs.get((each.version, each.rollout.cases or "")),
+                announced_at=happened.get(turn_key("announced", each, orders)),
+                model_gone=frozenset(gone),
+            )
+        )
+    return dossiers
+
+
+def turn_key(what: str, deployment: Deployment, orders: list[Order]) -> str:
+    """The same in every process until the next order, so that a thing is done once in each turn."""
+    return f"{what} {deployment.scope} {deployment.version} {orders[-1].id if orders else 0}"
+
+
+def _inherited_key(successor: Deployment, gone: str) -> str:
+    return f"inherited {successor.scope} {gone} {successor.version}"
+
+
+def _still_gone(inherited_at: float | None, old: Record, successor: Record) -> bool:
+    """A model that has come back shows in new verdicts."""
+
+    def last(record: Record) -> float:
+        return max((each.last_at for each in record.totals.values()), default=0.0)
+
+    return inherited_at is not None and last(old) < max(inherited_at, last(successor))
+
+
+def _index(orders: list[Order]) -> Callable[[Deployment], list[Order]]:
+    """A fleet has many orders, but nearly all of them name one scope."""
+    named, wide = defaultdict(list), []
+    for order in orders:
+        if glob.escape(order.scope) == order.scope:
+            named[order.scope].append(order)
+        else:
+            wide.append(order)
+
+    def orders_of(deployment: Deployment) -> list[Order]:
+        here = [each for each in wide if fnmatchcase(deployment.scope, each.scope)]
+        here = sorted(here + named[deployment.scope], key=lambda each: each.id)
+        return [each for each in here if each.policy in (deployment.policy, EVERY)]
+
+    return orders_of
+
+
+def _count_unseen(connection: Connection, since: float) -> dict[str, int]:
+    step = step_log.c
+    unseen = step.kind == literal_column("'unseen'")
+    query = select(step.scope, func.count()).where(unseen, step.created_at > since)
+    return {scope: number for scope, number in connection.execute(query.group_by(step.scope))}

@@ -1,0 +1,143 @@
+"""Each policy version's record in each scope, read from the tallies and the labels."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, Literal
+
+from msgspec import Struct, field
+from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select, text
+
+from sidecar.store import tables
+from sidecar.store.counts import STOPS, Cluster, Counts, Key, Outcome, Period, Total, count
+from sidecar.store.labels import Sampling
+from sidecar.store.tables import Moment
+from sidecar.store.tallies import steady, untallied
+
+HOUR = 3600
+_hours = tables.hour_tallies.c
+
+# A label says what a step deserved, so it speaks for every version of its policy.
+_JUDGEMENTS = f"""
+    SELECT v.scope, v.policy_version, v.id, v.id = l.verdict_id AS own, v.session,
+           v.created_at AS step_at, l.label, l.sampling, l.chance, l.created_at AS labelled_at,
+           t.judged, t.stopped
+    FROM labels l CROSS JOIN verdict_log o CROSS JOIN verdict_log v
+    LEFT JOIN session_tallies t
+           ON t.scope = v.scope AND t.version = v.policy_version AND t.session = v.session
+    WHERE o.id = l.verdict_id AND v.step_id = o.step_id AND v.policy || '' = o.policy
+      AND v.would_action {STOPS} {{narrow}}
+    ORDER BY own, l.created_at
+"""
+
+
+class LabelledStop(Struct, frozen=True):
+    """A step that enforcement would stop, and what an operator made of that."""
+
+    session: str
+    step_at: float
+    label: Literal["allow", "block"]
+    sampling: Sampling
+    chance: float | None
+    labelled_at: float
+
+
+class Record(Struct):
+    clusters: dict[int, Cluster] = field(default_factory=lambda: defaultdict(Cluster))
+    totals: dict[Outcome, Total] = field(default_factory=lambda: defaultdict(Total))
+    labels: dict[str, LabelledStop] = {}  # by verdict
+    sessions: dict[str, tuple[int, int]] = {}  # the labelled ones: steps judged, and stopped
+    lately: Period = field(default_factory=Period)  # this hour and the last
+    today: Period = field(default_factory=Period)  # the rest of the last 24 hours
+    before: Period = field(default_factory=Period)  # the week before those
+
+
+def lately_from(now: float) -> float:
+    return now // HOUR * HOUR - HOUR
+
+
+def read_records(
+    connection: Connection, versions: Collection[str], now: float, scope: str | None = None
+) -> dict[Key, Record]:
+    records: dict[Key, Record] = defaultdict(Record)
+
+    def narrowed(table: Table) -> Select[Any]:
+        query = select(table).where(table.c.version.in_(versions))
+        return query if scope is None else query.where(table.c.scope == scope)
+
+    with steady(connection):
+        fresh = count(connection, untallied(connection, scope))
+        for row in connection.execute(narrowed(tables.cluster_tallies)):
+            records[row[0], row[1]].clusters[row[2]].add(*row[3:])
+        for row in connection.execute(narrowed(tables.version_tallies)):
+            records[row[0], row[1]].totals[Outcome(*row[2:5])].add(Total(*row[5:]))
+        _add_periods(connection, records, narrowed(tables.hour_tallies), fresh, now)
+        _add_labels(connection, records, fresh, scope)
+    for key, clusters in fresh.clusters.items():
+        for stopped, each in clusters.items():
+            records[key].clusters[stopped].add(each.sessions, each.steps, each.squares)
+    for key, totals in fresh.totals.items():
+        for outcome, total in totals.items():
+            records[key].totals[outcome].add(total)
+    return records
+
+
+def read_hours(
+    connection: Connection,
+    since: float,
+    scope: str | None = None,
+    versions: Collection[str] | None = None,
+) -> dict[float, Period]:
+    """Verdicts by the hour in which they began, summed over scopes and versions."""
+    query = select(_hours.hour, *_sums()).where(_hours.hour >= since).group_by(_hours.hour)
+    if scope is not None:
+        query = query.where(_hours.scope == scope)
+    if versions is not None:
+        query = query.where(_hours.version.in_(versions))
+    with steady(connection):
+        hours = {row[0]: Period(*row[1:]) for row in connection.execute(query)}
+        fresh = count(connection, untallied(connection, scope))
+    for (_, version), periods in fresh.hours.items():
+        for hour, period in periods.items():
+            if hour >= since and (versions is None or version in versions):
+                hours[hour] = hours.get(hour, Period()) + period
+    return dict(sorted(hours.items()))
+
+
+def _sums() -> list[Any]:
+    return [cast(func.sum(_hours[name]), BigInteger) for name in Period.__struct_fields__]
+
+
+def _add_periods(
+    connection: Connection,
+    records: dict[Key, Record],
+    hours: Select[Any],
+    fresh: Counts,
+    now: float,
+) -> None:
+    lately = lately_from(now)
+    starts = {"lately": lately, "today": lately - 22 * HOUR, "before": lately - (22 + 168) * HOUR}
+    span = case(*((_hours.hour >= start, name) for name, start in starts.items())).label("span")
+    query = hours.with_only_columns(_hours.scope, _hours.version, span, *_sums())
+    query = query.where(_hours.hour >= starts["before"]).group_by(text("1, 2, 3"))
+    for scope, version, name, *sums in connection.execute(query):
+        setattr(records[scope, version], name, Period(*sums))
+    for key, periods in fresh.hours.items():
+        for hour, period in periods.items():
+            if name := next((name for name, start in starts.items() if hour >= start), None):
+                setattr(records[key], name, getattr(records[key], name) + period)
+
+
+def _add_labels(
+    connection: Connection, records: dict[Key, Record], fresh: Counts, scope: str | None
+) -> None:
+    query = text(_JUDGEMENTS.format(narrow="" if scope is None else "AND v.scope = :scope"))
+    rows = connection.execute(query.columns(step_at=Moment, labelled_at=Moment), {"scope": scope})
+    for in_scope, version, id, own, session, step_at, label, sampling, chance, at, *swept in rows:
+        judged, stopped = fresh.sessions.get((in_scope, version, session), swept)
+        if not stopped:
+            continue  # it was settled after the count above
+        if sampling == "random" and not own:
+            sampling = "chosen"  # it was drawn from another version's stops
+        record = records[in_scope, version]
+        record.labels[id] = LabelledStop(session, step_at, label, sampling, chance, at)
+        record.sessions[session] = (judged, stopped)
