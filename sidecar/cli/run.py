@@ -3,26 +3,21 @@
 import dataclasses
 import os
 import re
-import signal
-from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sidecar.cli.loop import run_loop, stop_on_signals
 from sidecar.cli.options import Judging, grouped, option, parse_address
 from sidecar.cli.serving import DEFAULT_ADMIN, Admin, Serving, open_sidecar
 from sidecar.core.errors import Refusal
 
 if TYPE_CHECKING:
-    import asyncio
-
     from sidecar.protocols.transcript import Protocols
     from sidecar.proxy.reverse import Reverse
     from sidecar.proxy.tunnels import Interception
-
-T = TypeVar("T")
 
 commands = typer.Typer()
 
@@ -117,7 +112,7 @@ def run(ways: Ways, judging: Judging, serving: Serving, admin: Admin = DEFAULT_A
 
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    _run_loop(_serve(ways, judging, serving, admin))
+    run_loop(_serve(ways, judging, serving, admin))
 
 
 async def _serve(ways: Ways, judging: Judging, serving: Serving, admin: str | None) -> None:
@@ -126,7 +121,7 @@ async def _serve(ways: Ways, judging: Judging, serving: Serving, admin: str | No
     from sidecar.proxy.server import Proxy
     from sidecar.proxy.upstreams import CompanyProxy, Upstreams
 
-    stop, listen = _stop_on_signals(), parse_address(ways.listen)
+    stop, listen = stop_on_signals(), parse_address(ways.listen)
     reverse, interception, protocols = ways.reverse(), ways.interception(), ways.protocols()
     via = CompanyProxy.parse(ways.via, _items(ways.no_via)) if ways.via else None
     upstreams = Upstreams(via, ways.upstream_ca)
@@ -165,11 +160,11 @@ def wrap(
     server = name or next((word for word in programs if not _LAUNCHER.fullmatch(word)), programs[0])
 
     async def serve() -> int:
-        stop = _stop_on_signals()
+        stop = stop_on_signals()
         async with open_sidecar(judging, serving, admin) as (screen, _):
             return await stdio.wrap(screen, pipes, command, environment, server[:80], stop)
 
-    raise typer.Exit(_run_loop(serve()))
+    raise typer.Exit(run_loop(serve()))
 
 
 @commands.command()
@@ -203,21 +198,3 @@ def _numbers(name: str, text: str, bound: int) -> list[int]:
         if not (item.isdecimal() and int(item) < bound):
             raise Refusal(f"{name}: {item!r} is not a number below {bound}")
     return list(map(int, _items(text)))
-
-
-def _stop_on_signals() -> "asyncio.Event":
-    import asyncio
-
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # on Windows
-            loop.add_signal_handler(number, stop.set)
-    return stop
-
-
-def _run_loop(main: Coroutine[Any, Any, T]) -> T:
-    try:
-        from uvloop import run
-    except ImportError:
-        from asyncio import run  # type: ignore[assignment]
-    return run(main)

@@ -5,8 +5,9 @@ from typing import Any
 
 from aiohttp import StreamReader, web
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import RawRequestMessage
 
-__all__ = ["ResponseHandler", "Written", "detach", "next_chunk"]
+__all__ = ["ResponseHandler", "Written", "detach", "head_of", "next_chunk"]
 
 
 class Written(web.StreamResponse):
@@ -21,6 +22,11 @@ class Written(web.StreamResponse):
 
     async def write_eof(self, data: bytes = b"") -> None:
         pass
+
+
+def head_of(request: web.BaseRequest) -> RawRequestMessage:
+    """With the target exactly as it was sent."""
+    return request._message
 
 
 async def next_chunk(body: StreamReader) -> bytes:

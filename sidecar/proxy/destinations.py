@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from sidecar.proxy.aiohttp_gaps import head_of
 from sidecar.proxy.hosts import Route, parse_origin
 from sidecar.proxy.names import Names
 from sidecar.proxy.reverse import Relocation, Reverse
@@ -29,7 +30,7 @@ class Destinations:
         self._reverse, self._names = reverse, names
 
     async def find(self, tunnel: Route | None, request: web.BaseRequest) -> Destination:
-        target, host = request.message.path, request.headers.get("Host", "")
+        target, host = head_of(request).path, request.headers.get("Host", "")
         named = None
         if not target.startswith("/") and (absolute := _ABSOLUTE.fullmatch(target)):
             host, target = absolute[2], f"/{absolute[3]}"

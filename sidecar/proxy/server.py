@@ -17,7 +17,7 @@ from sidecar.core.observation import Caller
 from sidecar.core.ruling import Screen
 from sidecar.protocols.caller import read_caller
 from sidecar.protocols.transcript import Protocols
-from sidecar.proxy.aiohttp_gaps import Written, detach
+from sidecar.proxy.aiohttp_gaps import Written, detach, head_of
 from sidecar.proxy.client import Client, problem
 from sidecar.proxy.desk import Desk
 from sidecar.proxy.destinations import Destinations, Misdirected
@@ -150,7 +150,7 @@ class Proxy:
 
     async def _relay(self, route: Route | None, request: web.BaseRequest, client: Client) -> None:
         to = await self._destinations.find(route, request)
-        upgrade = request.headers.get("Upgrade") if request.message.upgrade else None
+        upgrade = request.headers.get("Upgrade") if head_of(request).upgrade else None
         if upgrade and upgrade.lower() in _UPGRADES:
             caller = read_caller(request.headers)
             if denial := await rule_on_unseen(self._desk, to.server, upgrade.lower(), caller):
@@ -175,7 +175,7 @@ class Proxy:
         client.keep_alive = False
         if self._reverse:
             raise Misdirected(405, "This is a reverse proxy. Run it without --upstream to CONNECT.")
-        route = parse_origin(f"http://{request.message.path}")
+        route = parse_origin(f"http://{head_of(request).path}")
         if route is None:
             raise Misdirected(400, "CONNECT takes HOST:PORT.")
         try:

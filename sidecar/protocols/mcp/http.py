@@ -149,7 +149,7 @@ class McpExchange(Exchange):
     def _read_other(self, reply: Reply, body: Body) -> Reading:
         """Such as a 401 challenge, a gateway's error page or a bare 202."""
         channel = self._channel
-        if not self._trusted:
+        if not (self._trusted or any(channel.asked.values())):
             return self._plain.read_reply(reply, body)
         if reply.status < 400 and body.data.strip() in (b"", b"Accepted"):
             return NOTHING

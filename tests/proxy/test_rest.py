@@ -1,0 +1,105 @@
+"""Plain HTTP tools."""
+
+import json
+
+import aiohttp
+import pytest
+
+from sidecar.core.limits import MAX_BODY_BYTES
+
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+async def test_a_call_is_named_by_its_template_and_has_all_its_arguments(gate, tool, agent):
+    tool.replies({"refunded": "\u662f"})
+    await agent.post("/v2/orders/123/refund?notify=1&tag=a&tag=b", json={"amount": 5, "id": 123})
+    asked, result = gate.seen
+    assert (asked.server, asked.tool) == (f"127.0.0.1:{tool.port}", "POST /v2/orders/{id}/refund")
+    assert asked.arguments == {"id": 123, "notify": "1", "tag": ["a", "b"], "amount": 5}
+    assert (asked.spec.risk, result.status, result.result) == ("write", 200, '{"refunded": "是"}')
+
+
+async def test_denials_are_403s_that_say_what_happened(tool, agent):
+    tool.replies(b"POISON", "text/html", Location="/POISON")
+    denied, withheld = await agent.delete("/forbidden"), await agent.get("/page")
+    assert [each.path for each in tool.requests] == ["/page"]
+    for response, ran in ((denied, False), (withheld, True)):
+        body = await response.json()
+        assert (response.status, body["tool_ran"], body["next"]) == (403, ran, "continue")
+        assert "POISON" not in f"{body} {response.headers}"
+
+
+@pytest.mark.parametrize(("path", "body"), [("/dubious", b"fine"), ("/page", b"dubious")])
+async def test_an_annotation_is_a_header_and_leaves_the_body_alone(path, body, tool, agent):
+    tool.replies(body, "text/plain")
+    response = await agent.get(path)
+    assert await response.read() == body
+    assert response.headers["Graygate-Note"] == "Graygate note (test): Because."
+
+
+@pytest.mark.parametrize(
+    ("target", "body", "headers", "arguments"),
+    [
+        ("/pay", b"amount=5&to=a+b", FORM, {"amount": "5", "to": "a b"}),
+        ("/pay", b'{"amount": 5}', FORM, {"amount": 5}),
+        ("/pay", b'{"x": "&amount=9&"}', FORM, {"x": "&amount=9&", "amount": "9"}),
+        ("/pay?amount=9", b'{"amount": 5}', {}, {"amount": ["9", 5]}),
+        ("/pay", b"[1]", {}, {"body": [1]}),
+        (
+            "/pay",
+            b'{"a": 1}\n{"a": 2}\n',
+            {"Content-Type": "application/x-ndjson"},
+            {"body": [{"a": 1}, {"a": 2}]},
+        ),
+        ("/pay", "付".encode("gbk"), {"Content-Type": "text/plain; charset=GBK"}, {"body": "付"}),
+        ("/pay", b'{"half": "\\ud800"}', {}, {"half": "?"}),
+    ],
+)
+async def test_bodies_become_arguments(target, body, headers, arguments, gate, agent):
+    await agent.post(target, data=body, headers=headers)
+    assert (gate.seen[0].arguments, gate.seen[0].fault) == (arguments, None)
+
+
+async def test_an_uploaded_picture_lowers_coverage_and_the_rest_is_read(gate, agent):
+    form = aiohttp.FormData({"title": "猫"})
+    form.add_field("file", bytes(9000), filename="cat.png", content_type="image/png")
+    await agent.post("/photos", data=form)
+    assert gate.seen[0].arguments == {"title": "猫", "file": "cat.png"}
+    assert 0 < gate.seen[0].coverage < 0.1
+
+
+async def test_a_method_override_is_judged_as_both_methods(gate, agent):
+    await agent.post("/orders/1", headers={"X-HTTP-Method-Override": "delete"})
+    assert [step.tool for step in gate.seen[:2]] == ["DELETE /orders/{id}", "POST /orders/{id}"]
+
+
+@pytest.mark.usefixtures("either")
+@pytest.mark.parametrize("filler", [b"\0", b"x"])
+async def test_a_download_of_any_size_passes_unread(filler, gate, tool, agent):
+    tool.replies(filler * (MAX_BODY_BYTES + 1), "application/octet-stream")
+    assert len(await (await agent.get("/backup")).read()) == MAX_BODY_BYTES + 1
+    result = (await gate.steps(2))[1]
+    assert (result.coverage, result.fault, result.result) == (0, None, None)
+
+
+async def test_text_labelled_as_a_picture_is_read(tool, agent):
+    tool.replies(b"POISON " * 500, "image/png")
+    assert (await agent.get("/cat")).status == 403
+
+
+async def test_each_event_of_a_feed_is_a_result(tool, agent):
+    tool.replies(b"data: one\n\ndata: POISON\n\ndata: three\n\n", "text/event-stream")
+    first, second, third, _ = (await (await agent.get("/feed")).text()).split("\n\n")
+    assert (first, third) == ("data: one", "data: three")
+    assert json.loads(second.removeprefix("event: error\ndata: "))["tool_ran"]
+
+
+async def test_signing_in_is_not_held_against_the_agent(gate, tool, agent):
+    tool.replies(b"", status=404)
+    assert (await agent.get("/.well-known/oauth-protected-resource/forbidden")).status == 404
+    assert not gate.seen
+    tokens = {"access_token": "POISON", "token_type": "Bearer"}
+    tool.replies(tokens)
+    grant = {"grant_type": "authorization_code", "code": "forbidden"}
+    assert await (await agent.post("/oauth/token", data=grant)).json() == tokens
+    assert gate.seen[1].arguments == {"grant_type": "authorization_code"}
