@@ -62,8 +62,7 @@ class Facts(dict[str, Any]):
         step, source = self.step, self.raw or self.step
         if name.startswith("signals."):
             signal = name.removeprefix("signals.")
-            value = step.signals.get(signal, _SIGNAL_DEFAULTS[signal])
-            return tuple(value) if isinstance(value, list) else value
+            return step.signals.get(signal, _SIGNAL_DEFAULTS[signal])
         match name:
             case "args":
                 return {} if source.arguments is None else _readable(source.arguments)

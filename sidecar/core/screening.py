@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from sidecar.core.conditions import CONTENT, Condition, ConditionFailure, Facts
 from sidecar.core.evidence import Screening
@@ -11,6 +11,7 @@ from sidecar.core.policy import Policy
 from sidecar.core.signals.schema import schema_signals
 
 _REMEMBERED_OUTCOMES = 1024
+_pack = msgpack.Encoder().encode
 
 
 class Screener:
@@ -23,7 +24,7 @@ class Screener:
         self.reads = tuple({fact for c in self._conditions.values() for fact in c.reads.values()})
         # Most policies read only a few signals, whose values recur from step to step.
         self._recurring = CONTENT.isdisjoint(self.reads)
-        self._outcomes: dict[tuple[Any, ...], Screening | None] = {}
+        self._outcomes: dict[bytes, Screening | None] = {}
 
     def screen(self, facts: Facts) -> Screening | None:
         """None when the policy does not apply to the step."""
@@ -39,7 +40,7 @@ class Screener:
             facts = _against_schema(facts, policy.schema)
         if not self._recurring:
             return self._evaluate(facts)
-        key = (bool(step.goal), bool(step.tool), *[facts[name] for name in self.reads])
+        key = _pack([bool(step.goal), bool(step.tool), [facts[name] for name in self.reads]])
         try:
             return self._outcomes[key]
         except KeyError:

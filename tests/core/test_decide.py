@@ -2,7 +2,7 @@ import pytest
 
 from sidecar.core.conditions import Facts
 from sidecar.core.decide import decide
-from sidecar.core.evidence import Evidence, Opinion
+from sidecar.core.evidence import Evidence, Opinion, Screening
 from sidecar.core.observation import Observation
 from sidecar.core.policy_text import parse_policy
 from sidecar.core.questions import Answer
@@ -125,3 +125,12 @@ def test_a_policy_may_bring_its_own_schema():
     results = ('{"id": 1}', '{"name": 1}')
     found = [screen(policy, Step(gate="response", tool="t", result=each)).rule for each in results]
     assert found == [None, 0]
+
+
+def test_a_signal_that_is_a_list_can_be_searched():
+    policy = "name: p\ngate: request\nrules: [{if: '\"jwt\" in signals.data_types', then: block}]"
+    screener = Screener(parse_policy(policy), str)
+    steps = [
+        Step(gate="request", tool="t", signals={"data_types": [each]}) for each in ("jwt", "x")
+    ]
+    assert [screener.screen(Facts(step)) for step in steps] == [Screening(rule=0), Screening()]
