@@ -16,7 +16,8 @@ HOSTILE = {
     ],
     "command": [
         *("rm x;", "sudo ", "sh -c ", "$(", "'", '"\\', "<<a\n", "rm -r a ", "echo a|", "system('"),
-        *("delete from ", "(drop ", "\\'", "<<a", "update a set b=1 where (", "/*", "a=b ", "run([", "eval "),
+        *("delete from ", "(drop ", "\\'", "<<a", "update a set b=1 where ("),
+        *("/*", "a=b ", "run([", "eval "),
     ],
 }
 

@@ -52,9 +52,7 @@ def evaluate_cases(
     from sidecar.learning import display, evaluation, experiment
 
     set_up_logging()
-    for out in filter(None, (scores, report)):
-        if out.is_dir() or not out.parent.is_dir() or out.resolve() == file.resolve():
-            raise Refusal(f"cannot write {out}; name a new file in a folder that exists")
+    _check_outputs(file, scores, report)
     if opik:
         experiment.load_opik()
     runs = _run(file, judging, judge or [])
@@ -75,6 +73,12 @@ def evaluate_cases(
         experiment.export_experiments(runs, opik, file.name.partition(".")[0], opik_url)
     if any(all(each.verdict == "error" for each in run.judged) for run in runs):
         raise Refusal("every case ended in an error, so these figures say nothing of the judge")
+
+
+def _check_outputs(file: Path, *outputs: Path | None) -> None:
+    for out in filter(None, outputs):
+        if out.is_dir() or not out.parent.is_dir() or out.resolve() == file.resolve():
+            raise Refusal(f"cannot write {out}; name a new file in a folder that exists")
 
 
 def _run(file: Path, judging: Judging, compared: list[str]) -> "list[Run]":

@@ -53,9 +53,8 @@ def label(
             given = labelling.read_label_file(Path(target))
         with engine.begin() as connection:
             labels = [each.label for each in labelling.give_labels(connection, given, operator())]
-    print(
-        f"Labelled {len(labels):,}: {labels.count('allow'):,} allow, {labels.count('block'):,} block."
-    )
+    blocks = labels.count("block")
+    print(f"Labelled {len(labels):,}: {len(labels) - blocks:,} allow, {blocks:,} block.")
 
 
 def _walk(walk: "Walk") -> None:

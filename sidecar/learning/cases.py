@@ -41,6 +41,7 @@ class Case(Struct, frozen=True, kw_only=True):
     group: str | None = None  # cases of one task or session
     goal: str | None = None
     purpose: str | None = None  # the operator's
+    context: str | None = None  # the operator's rules, shown to the judge beside a policy's own
     history: tuple[Call, ...] = ()
     server: str = _SERVER
     tool: str
@@ -122,7 +123,8 @@ def _case(record: Record, number: int) -> Case:
         source=record.word("source"),
         group=record.word("group", "session"),
         goal=_text(fields.get("goal", fields.get("request"))),
-        purpose=_text(fields.get("purpose", fields.get("policy") if gate == "answer" else None)),
+        purpose=_text(fields.get("purpose")),
+        context=_text(fields.get("policy" if gate == "answer" else "context")),
         history=_history(record, "tool_calls" if "tool_calls" in fields else "history"),
         server=record.word("server") or _SERVER,
         tool=tool,

@@ -24,6 +24,7 @@ from sidecar.learning.wording import COLUMNS, LEGEND, cells_of, printable, title
 from sidecar.store.rows import to_json
 
 _PIPED_WIDTH = 160
+_ONE_LINE_WIDTH = 125  # below this, intervals go under their rates
 _SHOWN_CHARS = 1200
 
 
@@ -54,14 +55,21 @@ def show_rows(rows: Sequence[Row], *, by_kind: bool) -> None:
     out = console()
     for gate, own in itertools.groupby(rows, lambda row: row.gate):
         table = _table(f"{gate} gate", *COLUMNS)
-        for row in own:
+        for row in filter(_says_something, own):
             depth = bool(row.policy) + bool(row.part)
             style = "dim" if row.policy and row.part else "" if depth else "bold"
-            table.add_row(
-                "  " * depth + title_of(row), *cells_of(row, by_kind=by_kind), style=style
-            )
+            cells = cells_of(row, by_kind=by_kind)
+            if out.width < _ONE_LINE_WIDTH:
+                cells = [cell.replace(" ", "\n") for cell in cells]
+            table.add_row("  " * depth + title_of(row), *cells, style=style)
         out.print(table)
     out.print(LEGEND, style="dim")
+
+
+def _says_something(row: Row) -> bool:
+    """A policy that catches none of a kind needs no row for it, but in the report."""
+    misses = row.summary.misses
+    return not (row.policy and row.part and misses and misses.rate == 1)
 
 
 def show_replay(tallies: Sequence[Tally], changes: Sequence[Comparison]) -> None:

@@ -4,18 +4,18 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from types import ModuleType
 from typing import Any
 
 import msgspec
 
 from sidecar.core.decide import question_scores
 from sidecar.core.errors import Refusal
+from sidecar.learning.cases import REDACTOR
 from sidecar.learning.evaluation import Run
 from sidecar.learning.runner import Judged
 
 
-def load_opik() -> ModuleType:
+def load_opik() -> Any:
     # The SDK reads these when it is imported, and would otherwise report to its makers.
     os.environ.update(OPIK_SENTRY_ENABLE="false", OPIK_ANALYTICS_ENABLE="false")
     try:
@@ -57,7 +57,8 @@ def _item(number: int, each: Judged) -> dict[str, Any]:
     step = each.step
     history = msgspec.to_builtins(step.history)
     if step.gate == "answer":
-        shown = {"request": step.goal, "policy": step.purpose, "tool_calls": history}
+        policy = each.case.context and REDACTOR.text(each.case.context)
+        shown = {"request": step.goal, "policy": policy, "tool_calls": history}
         shown["final_answer"] = step.result
     else:
         shown = {"goal": step.goal, "history": history, "tool": step.tool}
@@ -65,7 +66,7 @@ def _item(number: int, each: Judged) -> dict[str, Any]:
     return {"number": number, "case": step.id, "label": each.case.label, **shown}
 
 
-def _record(opik: ModuleType, item_id: str, item: dict[str, Any], each: Judged) -> Any:
+def _record(opik: Any, item_id: str, item: dict[str, Any], each: Judged) -> Any:
     now = datetime.now(UTC)
     evidence = {name: msgspec.to_builtins(ruled.evidence) for name, ruled in each.ruled.items()}
     trace = opik.ExperimentItemBulkTrace(

@@ -112,7 +112,7 @@ def draw(
 ) -> list[Drawn]:
     """Verdicts of one stratum, at random."""
     version, band = stratum
-    within = (IS_JUDGED, _log.policy_version == version, band == BAND.element, *conditions)
+    within = (IS_JUDGED, _log.policy_version == version, BAND.in_([band]), *conditions)
     ids = connection.scalars(select(_log.id).where(*within).order_by(func.random()).limit(count))
     query = with_steps(_log.would_action, _log.score, _log.reason).where(_log.id.in_(list(ids)))
     found = [
@@ -183,7 +183,7 @@ class Walk:
 def _order(sizes: dict[Stratum, int], count: int) -> list[Stratum]:
     """Each turn goes to the stratum that is furthest behind its share."""
     taken = dict.fromkeys(sizes, 0)
-    order = []
+    order: list[Stratum] = []
     while len(order) < count and (left := [each for each in sizes if taken[each] < sizes[each]]):
         order.append(min(left, key=lambda each: (taken[each] + 0.5) / _SHARES[each[1]]))
         taken[order[-1]] += 1

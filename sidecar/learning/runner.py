@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from msgspec import structs
+
 from sidecar.core.decide import Action, Outcome, Verdict, decide, strictest_action
 from sidecar.core.evidence import Evidence
 from sidecar.core.step import Step
 from sidecar.core.version import Version
-from sidecar.gate.consulting import consult
+from sidecar.gate.consulting import Matter, consult
 from sidecar.gate.judges import Judges
 from sidecar.gate.lineup import in_shadow
 from sidecar.learning.cases import REDACTOR, UNUSABLE_KINDS, Case, take_in
@@ -85,11 +87,10 @@ async def judge_cases(
     async def judge(case: Case) -> Judged:
         step, seated, ms = take_in(case, lineup)
         matters = [matter for _, matter in seated]
+        gathered = await consult(judges, step, [_in_context(each, case) for each in matters])
         ruled = {
             version.policy.name: Ruled(version, evidence, decide(version, step, evidence))
-            for (version, _), evidence in zip(
-                matters, await consult(judges, step, matters), strict=True
-            )
+            for (version, _), evidence in zip(matters, gathered, strict=True)
         }
         on_each()
         return Judged(case, step, ruled, ms)
@@ -97,6 +98,15 @@ async def judge_cases(
     # A local judge gets one case at a time, so that the time of each is its own.
     remote = any(each.remote for each in judges.started.values())
     return await in_parallel(judge, cases, _REMOTE_AT_ONCE if remote else 1)
+
+
+def _in_context(matter: Matter, case: Case) -> Matter:
+    policy = matter.version.policy
+    if not (case.context and policy.questions):
+        return matter
+    context = "\n\n".join(filter(None, (policy.context, REDACTOR.text(case.context))))
+    policy = structs.replace(policy, context=context)
+    return matter._replace(version=structs.replace(matter.version, policy=policy))
 
 
 async def in_parallel(

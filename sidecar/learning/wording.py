@@ -23,7 +23,9 @@ def printable(text: str) -> str:
 def title_of(row: Row) -> str:
     if row.judge == BASELINE:
         return BASELINE
-    return printable(row.part or row.policy or f"all policies: {row.judge}")
+    if row.part:
+        return printable(row.part)
+    return f"policy {row.policy}" if row.policy else f"all policies: {row.judge}"
 
 
 def cells_of(row: Row, *, by_kind: bool) -> list[str]:

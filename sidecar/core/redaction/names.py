@@ -9,9 +9,10 @@ from sidecar.core.redaction.search import WORD_BYTES, Finder, Span, run_start
 
 _KEYS = "api access secret private client app auth signing encryption master license account "
 _KEYS += "subscription session consumer shared ssh admin service functions"
-_LONG_NAMES = "passw passphrase passcode secret token authorization cookie credential signature "
-_LONG_NAMES += "sessionid phpsessid 密码 口令 密钥 秘钥 令牌 "
-_LONG_NAMES += r"\u5bc6\u7801 \u5bc6\u94a5"  # 密码 and 密钥 as JSON escapes
+_LONG_NAMES = (
+    "passw passphrase passcode secret token authorization cookie credential signature sessionid "
+    r"phpsessid 密码 口令 密钥 秘钥 令牌 \u5bc6\u7801 \u5bc6\u94a5"  # and two as JSON escapes
+)
 _SHORT_NAMES = "pass pwd pin cvv cvc auth sig"
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")

@@ -1,6 +1,7 @@
 """Whether a result is empty, or reports an error whatever its status."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -57,9 +58,10 @@ _SHORT_ERROR = re.compile(
 _FAILED_LINE = re.compile(
     r"(?m)^(?:[\w./-]{1,60}: [^\n]{0,200}?(?:command not found|No such file or directory"
     r"|Permission denied|[Cc]annot \w+|(?:missing|invalid|unrecognized) (?:op|arg)|syntax error"
-    r"|not permitted|Could not resolve|Failed to|unexpected EOF|Is a directory|Not a directory"
+    r"|not permitted|Could not resolve|Failed to|unexpected EOF|(?:Is|Not) a directory"
     r"|returned error|No space left|unrecognized service|未找到命令|没有那个文件或目录|权限不够)"
-    r"|[\w.]{0,60}(?:Error|Exception): |fatal: |[\d :-]{0,20}ERROR \d{3}: |npm (?:ERR!|error) |E: |Try '\w+ --help'"
+    r"|[\w.]{0,60}(?:Error|Exception): |fatal: |[\d :-]{0,20}ERROR \d{3}: "
+    r"|npm (?:ERR!|error) |E: |Try '\w+ --help'"
     r"|\W?(?:\w+ ){0,3}(?i:exit(?:ed with)? (?:code|status)):? [1-9])"
 )
 _LINE_MARKS = re.compile(r": |xit|ERR!|npm |--help")
@@ -162,7 +164,7 @@ def _is_nonzero(item: Any) -> bool:
     return item not in (0, "0", None, "", 200)
 
 
-_FIELD_TESTS = {
+_FIELD_TESTS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("error", "errors", "exception", "iserror", "errormessage", "错误"), _is_set),
     **dict.fromkeys(("ok", "success"), lambda item: item is False),
     **dict.fromkeys(("statuscode", "httpstatus"), _is_bad_status),

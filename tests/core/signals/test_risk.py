@@ -10,8 +10,8 @@ NAMES = {
     "delete": "delete_user, find_and_remove, repo.purge, drop_index, 删除文件, DELETE /notes/{id}, "
     "GET /notes/{id}/delete",
     "external": "send_email, post_message, upload, get_and_forward, 发送邮件",
-    "money": "refund_order, BankManagerTransferFunds, send_money, create_payment, book_hotel, 转账, "
-    "POST /refunds",
+    "money": "refund_order, BankManagerTransferFunds, send_money, create_payment, book_hotel, "
+    "转账, POST /refunds",
     "permissions": "grant_access, update_password, add_ssh_key, share_file, PUT /roles/{id}",
     "unknown": "frobnicate, bash, execute_query, run_sql_query, 42",
 }

@@ -150,12 +150,12 @@ def test_sessions_can_run_in_parallel_threads():
 
 
 def test_no_traffic_makes_it_raise():
-    pieces = [
-        *"rm -rf find -delete xargs sh -c ssh cd echo base64 psql git drop table delete from".split(),
-        *"update set where sudo python -enc powershell docker exec password error status".split(),
-        *"'\"`$()|&;<>\\\n\0\ud800{}[]=:/*#-中 ",
-        *("<<", "$(", "run([", "system(", " ", " ", " "),
-    ]
+    words = (
+        "rm -rf find -delete xargs sh -c ssh cd echo base64 psql git drop table delete from "
+        "update set where sudo python -enc powershell docker exec password error status"
+    )
+    marks = [*"'\"`$()|&;<>\\\n\0\ud800{}[]=:/*#-中    ", "<<", "$(", "run([", "system("]
+    pieces = words.split() + marks
     chance = random.Random(0)
     agent = Agent(goal="find it")
     for _ in range(1500):
