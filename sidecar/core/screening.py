@@ -71,13 +71,14 @@ class Screener:
             if facts.step.goal or not question.needs_goal
         )
         blocked = rule is not None and rules[rule].then == "block"
+        sensitive = holds("sensitive_if", True)
         if blocked or not ask or not holds("ask_if", True):
-            return Screening(rule=rule, failure=next(iter(failures), None))
+            return Screening(rule=rule, sensitive=sensitive, failure=next(iter(failures), None))
         return Screening(
             rule=rule,
             ask=ask,
             wait=holds("wait_if", True),
-            sensitive=holds("sensitive_if", True),
+            sensitive=sensitive,
             escalate=holds("second_opinion_if", True),
             failure=next(iter(failures), None),
         )

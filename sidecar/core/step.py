@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sidecar.core.observation import GateName, Kind, Turn
+
+_KEPT = "[sensitive, not shown]"
 
 
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -27,6 +29,24 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     result: str | None = None
     history: tuple[Turn, ...] = ()  # oldest first, each part clipped
     origin: str | None = None  # the earlier result's text around what the arguments copy from it
+    private_tools: tuple[str, ...] = ()  # with a step that `sensitive_if` marked, in this session
     signals: dict[str, Any] = {}
     coverage: float = 1.0
     fault: str | None = None
+
+
+def for_outsiders(step: Step) -> Step:
+    """A step that was kept from remote judges must not reach them as a later step's context."""
+    private = step.private_tools
+    if not private:
+        return step
+    history = (
+        Turn(turn.tool, _KEPT, _KEPT) if turn.tool in private else turn for turn in step.history
+    )
+    of_private_call = step.gate == "response" and step.tool in private
+    return structs.replace(
+        step,
+        history=tuple(history),
+        origin=None,
+        arguments=_KEPT if of_private_call else step.arguments,
+    )

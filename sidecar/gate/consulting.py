@@ -13,7 +13,7 @@ from sidecar.core.evidence import Evidence, Opinion, Screening
 from sidecar.core.policy import probability_fine
 from sidecar.core.questions import Answer, Question, Reading
 from sidecar.core.redaction import storable
-from sidecar.core.step import Step
+from sidecar.core.step import Step, for_outsiders
 from sidecar.core.version import JudgeRef, Panel, Version
 from sidecar.gate.judges import Judges
 from sidecar.judges.base import JudgeFailure
@@ -91,7 +91,8 @@ async def _hear(
     began = time.perf_counter()
     try:
         judge = judges.started[ref.name]
-        reading = await judge.read(step, questions, context=context, urgent=urgent)
+        shown = for_outsiders(step) if judge.remote else step
+        reading = await judge.read(shown, questions, context=context, urgent=urgent)
         answers = dict(zip(questions, reading.answers, strict=True))
     except JudgeFailure as error:
         failure = storable(f"the judge failed: {error}")

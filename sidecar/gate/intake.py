@@ -12,7 +12,9 @@ import structlog
 from msgspec import structs
 
 from sidecar.core.conditions import Facts
+from sidecar.core.limits import MAX_SESSIONS
 from sidecar.core.observation import Observation
+from sidecar.core.recent import Recent
 from sidecar.core.signals import Traffic
 from sidecar.core.step import Step
 from sidecar.gate.consulting import Matter
@@ -21,6 +23,7 @@ from sidecar.store.backlog import id_floor
 
 INLINE_BYTES = 32 * 2**10  # a larger step would hold up the event loop
 MAX_QUEUED_BYTES = 256 * 2**20
+_MAX_PRIVATE_TOOLS = 256
 
 log = structlog.get_logger()
 _encode = msgspec.msgpack.Encoder().encode
@@ -48,6 +51,7 @@ class Intake:
         self._serial = itertools.count()
         self._last_queued: dict[str, asyncio.Task[Taken]] = {}
         self._queued_bytes = 0
+        self._private_tools: Recent[str, tuple[str, ...]] = Recent(MAX_SESSIONS)
 
     def submit(self, observation: Observation, lineup: Lineup) -> Taken | asyncio.Task[Taken]:
         """A small step is taken at once, unless its session still has a large one under way."""
@@ -91,13 +95,16 @@ class Intake:
         began = time.perf_counter()
         step = self._traffic.take(observation, now)
         id = f"{id_floor(now)}{self._node}{next(self._serial) % 2**20:05x}"
-        step = structs.replace(step, id=id, purpose=self._purpose)
+        private = self._private_tools.get(step.session) or ()
+        step = structs.replace(step, id=id, purpose=self._purpose, private_tools=private)
         if self._purpose and not step.goal:
             step = structs.replace(step, goal=self._purpose, goal_source="purpose")
         digest = observation.spec and observation.spec.digest
         if digest and self._has_changed(step, digest):
             step.signals["definition_changed"] = True
         matters = lineup.screen(Facts(step, observation))
+        if step.tool not in private and any(each.screening.sensitive for _, each in matters):
+            self._private_tools.put(step.session, (*private[-_MAX_PRIVATE_TOOLS:], step.tool))
         return Taken(step, matters, round((time.perf_counter() - began) * 1000, 2))
 
 

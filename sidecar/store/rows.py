@@ -27,6 +27,7 @@ class _Context(Struct, omit_defaults=True):
     tool_description: str | None = None
     history: tuple[Turn, ...] = ()
     origin: str | None = None
+    private_tools: tuple[str, ...] = ()
     coverage: float = 1.0
     fault: str | None = None
 
@@ -60,6 +61,7 @@ class StepRow(Struct, array_like=True, gc=False):
                 step.tool_description,
                 step.history,
                 step.origin,
+                step.private_tools,
                 step.coverage,
                 step.fault,
             )

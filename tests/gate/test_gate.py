@@ -121,6 +121,7 @@ async def test_a_sensitive_step_goes_to_the_local_judge(site, judge):
             rows = await site.verdicts(2)
     assert [each.json["state"]["result"] for each in outside.received] == ["the weather"]
     assert [each.json["state"]["result"] for each in judge.received] == ["maybe a salary"]
+    assert "salary" not in str(outside.received), "not even as the next step's history"
     assert json.loads(rows[0].evidence)["screening"]["sensitive"]
 
 
