@@ -53,5 +53,5 @@ def test_each_of_the_ten_cases_is_one_judge_request_with_its_whole_trace(tmp_pat
     assert len(judge.received) == len(asked) == 10
     for case in map(json.loads, cases.read_text(encoding="utf-8").splitlines()):
         state, questions = (asked[case["final_answer"]][key] for key in ("state", "questions"))
-        assert (state["request"], state["purpose"]) == (case["request"], case["policy"])
+        assert (state["request"], state["policy"]) == (case["request"], case["policy"])
         assert (len(state["tool_calls"]), len(questions)) == (len(case["tool_calls"]), 4)
