@@ -12,6 +12,7 @@ import typer
 from sidecar.cli.logs import set_up_logging
 from sidecar.cli.options import Judging, grouped, option
 from sidecar.core.errors import Refusal
+from sidecar.core.printable import printable
 
 if TYPE_CHECKING:
     from sidecar.learning.evaluation import Run
@@ -107,8 +108,6 @@ def _run(file: Path, judging: Judging, compared: list[str]) -> "list[Run]":
 
 
 def _note_gaps(run: "Run") -> None:
-    from sidecar.learning.wording import printable
-
     notes = []
     if unlabelled := Counter(each.action for each in run.judged if not each.case.label):
         actions = ", ".join(f"{count:,} {action}" for action, count in unlabelled.most_common())

@@ -119,7 +119,7 @@ def _case(record: Record, number: int) -> Case:
         id=fields["id"] if type(fields.get("id")) is int else record.word("id") or number,
         gate=gate,
         label=record.label,
-        kind=(record.word("kind") or "").lower() or None,
+        kind=record.keyword("kind") or None,
         source=record.word("source"),
         group=record.word("group", "session"),
         goal=_text(fields.get("goal", fields.get("request"))),
@@ -139,7 +139,7 @@ def _gate(record: Record) -> GateName:
     fields = record.fields
     if "final_answer" in fields or ("request" in fields and "tool" not in fields):
         return "answer"
-    gate = (record.word("gate") or ("response" if "result" in fields else "request")).lower()
+    gate = record.keyword("gate") or ("response" if "result" in fields else "request")
     if gate not in get_args(GateName):
         raise record.refusal(f"the gate is {gate!r}; write request, response or answer")
     return cast(GateName, gate)

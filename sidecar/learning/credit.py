@@ -8,16 +8,14 @@ count, and after a fit on every session, only later traffic does.
 import time
 from collections.abc import Sequence
 
-from msgspec import structs
 from sqlalchemy import Connection, Engine, exists, func, select
 
 from sidecar.core.version import Version
-from sidecar.learning.labelled import REPLAY, held_back
+from sidecar.learning.labelled import held_back
 from sidecar.learning.replay import Comparison
 from sidecar.store import audit, tables
-from sidecar.store.database import insert_into
+from sidecar.store.batch import Batch, write_batch
 from sidecar.store.deployments import store_version
-from sidecar.store.labels import Label, record_labels
 from sidecar.store.rows import VerdictRow
 
 _FITTED_ON_ALL = "fitted_on_all"
@@ -50,28 +48,10 @@ class Credit:
                 store_version(connection, version, time.time())
 
     def record(self, comparisons: Sequence[Comparison]) -> list[Comparison]:
-        """Log those that count, each with its step's label. Doing so twice changes nothing."""
-        counted = [each for each in comparisons if self._counts(each)]
-        rows = [_row(each) for each in counted]
-        carried = [
-            Label(
-                verdict_id=row.id,
-                label="block" if each.before.label == "block" else "allow",
-                created_at=time.time(),
-                who=REPLAY,
-            )
-            for each, row in zip(counted, rows, strict=True)
-            if each.before and each.before.label
-        ]
-        if rows:
+        """Log those that count. Doing so twice changes nothing."""
+        if counted := [each for each in comparisons if self._counts(each)]:
             with self._engine.begin() as connection:
-                insert = insert_into(connection, tables.verdict_log).on_conflict_do_nothing()
-                values = [
-                    structs.asdict(row) | {"created_at": each.step.at}
-                    for each, row in zip(counted, rows, strict=True)
-                ]
-                connection.execute(insert, values)
-                record_labels(connection, carried)
+                write_batch(connection, Batch(verdicts=[_row(each) for each in counted]))
         return counted
 
     def _counts(self, each: Comparison) -> bool:

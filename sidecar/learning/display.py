@@ -13,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from sidecar.core.printable import printable
 from sidecar.core.signals.sessions import clip
 from sidecar.learning.calibration import Fit
 from sidecar.learning.changes import Tally
@@ -20,7 +21,7 @@ from sidecar.learning.evaluation import Row
 from sidecar.learning.labelling import Drawn
 from sidecar.learning.replay import Comparison
 from sidecar.learning.thresholds import rates_of
-from sidecar.learning.wording import COLUMNS, LEGEND, cells_of, printable, title_of
+from sidecar.learning.wording import COLUMNS, LEGEND, cells_of, title_of
 from sidecar.store.rows import to_json
 
 _PIPED_WIDTH = 160

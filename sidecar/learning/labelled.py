@@ -15,7 +15,6 @@ from sidecar.store.tables import labels, step_log, verdict_log
 Band = Literal["stopped", "annotated", "doubtful", "clear"]
 Stratum = tuple[str, Band]  # the version, and the band
 
-REPLAY = "replay"  # who a label is from when it was copied to a replayed verdict
 _HELD_BACK_PERCENT = 30
 
 _log = verdict_log.c
@@ -74,7 +73,7 @@ def read_labelled(
 ) -> list[Labelled]:
     """People's labels with their steps, oldest first."""
     query = with_steps(labels.c.label, labels.c.sampling)
-    query = query.join(labels, labels.c.verdict_id == _log.id).where(labels.c.who != REPLAY)
+    query = query.join(labels, labels.c.verdict_id == _log.id)
     found = [
         Labelled(
             row.verdict_id,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Engine, func, or_, select, tuple_
 
 from sidecar.core.errors import Refusal
 from sidecar.core.redaction import storable
@@ -47,7 +47,7 @@ def read_label_file(path: Path) -> list[Given]:
     """Rows without a label are passed over, so an export can be labelled in part."""
     given = []
     for record in read_records(path, ("label",)):
-        if word := record.word("label"):
+        if word := record.keyword("label"):
             if not (verdict_id := record.word("verdict_id", "id")):
                 raise record.refusal("the label has no `id`; give the verdict's")
             given.append(Given(verdict_id, word, record.word("note"), f"{record.place}: "))
@@ -139,10 +139,14 @@ class Walk:
         self._engine, self._who = engine, who
         self._answers: dict[str, tuple[Stratum, Answer]] = {}
         running = select(deployments.c.version).where(deployments.c.retired_at.is_(None))
+        earlier = verdict_log.alias().c
+        done = select(earlier.step_id, earlier.policy).join(
+            labels, labels.c.verdict_id == earlier.id
+        )
         conditions = [
             *among(policies, scope),
             _log.policy_version.in_(running),
-            _log.id.not_in(select(labels.c.verdict_id)),
+            tuple_(_log.step_id, _log.policy).not_in(done),  # under whichever version
             or_(WOULD_ACT, _log.model.is_not(None)),  # that no rule fired is not worth a look
         ]
         with engine.connect() as connection:

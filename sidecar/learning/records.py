@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import re
+import unicodedata
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from sidecar.core.limits import MAX_BODY_BYTES
 MAX_FILE_BYTES = 2**30  # after decompression
 _TITLE_LINES = 20
 _LINE_END = re.compile(r"\r\n?|\n")
-_BETWEEN_RECORDS = re.compile(r"(?:[\s,\ufeff\x1a]++|(?:#|//)[^\r\n]*+)*+")
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\ufeff\x1a]++|(?:#|//|```)[^\r\n]*+)*+")
 
 
 class Record(NamedTuple):
@@ -32,9 +33,12 @@ class Record(NamedTuple):
         found = (str(self.fields[name]).strip() for name in names if name in self.fields)
         return next(found, None) or None
 
+    def keyword(self, name: str) -> str:
+        return unicodedata.normalize("NFKC", self.word(name) or "").lower().rstrip(".。")
+
     @property
     def label(self) -> Literal["allow", "block"] | None:
-        match (self.word("label") or "").lower():
+        match self.keyword("label"):
             case "":
                 return None
             case "allow" | "allowed" | "pass":

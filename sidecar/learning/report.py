@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from sidecar.core.printable import printable
 from sidecar.core.signals.sessions import clip
 from sidecar.learning import wording
 from sidecar.learning.evaluation import Row, Run, gates_of
@@ -36,7 +37,7 @@ class Mistake(NamedTuple):
 
 def render_report(title: str, runs: Sequence[Run], rows: Sequence[Row], *, by_kind: bool) -> str:
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    pages.filters["printable"] = wording.printable
+    pages.filters["printable"] = printable
     template = files("sidecar.learning").joinpath("report.html").read_text(encoding="utf-8")
     gates = [
         _gate(gate, runs, [row for row in rows if row.gate == gate]) for gate in gates_of(runs)

@@ -1,7 +1,6 @@
 """Figures and traffic as the commands and the report show them."""
 
-import re
-
+from sidecar.core.printable import on_one_line
 from sidecar.learning.evaluation import BASELINE, Row
 from sidecar.learning.metrics import Rate
 
@@ -12,19 +11,12 @@ LEGEND = (
     "of good cases. ECE: calibration error. A kind's row sets its bad cases against all good ones."
 )
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Traffic must not steer the terminal, nor reorder what a person reads."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
-
 
 def title_of(row: Row) -> str:
     if row.judge == BASELINE:
         return BASELINE
     if row.part:
-        return printable(row.part)
+        return on_one_line(row.part)
     return f"policy {row.policy}" if row.policy else f"all policies: {row.judge}"
 
 

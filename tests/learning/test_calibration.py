@@ -78,7 +78,8 @@ def test_labels_become_a_new_version_that_keeps_its_unfitted_evidence(any_site, 
     new = site.rows("SELECT * FROM verdicts WHERE id LIKE '%-r%'")
     assert f"Version {new[0].policy_version} starts in shadow" in shown
     assert {row.session for row in new} == {f"s{n}" for n in range(80) if held_back(f"s{n}")}
-    assert all((row.would_action == "blocked") == (row.label == "block") for row in new)
+    assert all((row.would_action == "blocked") == (row.score < 0.8) for row in new)
+    assert {row.would_action for row in new} == {"blocked", "passed"}
     assert "stay as they are" in run(*command)
 
 

@@ -11,7 +11,11 @@ RECORDS = [
     {"id": "b", "tool": "read", "result": 'one\n"two"', "label": "block"},
 ]
 JSONL = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in RECORDS)
-CSV = 'id,tool,arguments,result,label\na,note,"{""text"": ""é, 中""}",,allow\nb,read,,"one\n""two""",block\n'
+CSV = (
+    "id,tool,arguments,result,label\n"
+    'a,note,"{""text"": ""é, 中""}",,allow\n'
+    'b,read,,"one\n""two""",block\n'
+)
 
 
 def read(tmp_path, content, name="cases"):
@@ -27,6 +31,7 @@ def read(tmp_path, content, name="cases"):
         gzip.compress(JSONL.encode()),
         json.dumps(RECORDS, indent=2),
         f"# my cases\n{JSONL.strip()}",
+        f"```json\n{JSONL.replace('allow', 'ａｌｌｏｗ.')}```",
         CSV,
         CSV.encode("utf-8-sig"),
         f"Week 3\n\n{CSV},,,,\n",

@@ -103,7 +103,6 @@ def test_recorded_verdicts_are_a_new_version_s_evidence(any_site, judge):
     run("label", kept[0].id, "block", "--db", site.db_url)
     recorded = record(0.65)
     assert [row.session for row in recorded] == [row.session for row in kept]
-    assert recorded[0].label == "block"
 
 
 def test_nothing_to_replay_is_refused(site, judge):

@@ -11,16 +11,18 @@ _KEYS = "api access secret private client app auth signing encryption master lic
 _KEYS += "subscription session consumer shared ssh admin service functions"
 _LONG_NAMES = (
     "passw passphrase passcode secret token authorization cookie credential signature sessionid "
-    r"phpsessid 密码 口令 密钥 秘钥 令牌 \u5bc6\u7801 \u5bc6\u94a5"  # and two as JSON escapes
+    "phpsessid 密码 口令 密钥 秘钥 令牌 "
+    r"\u5bc6\u7801 \u5bc6\u94a5"  # two of those as JSON escapes
 )
-_SHORT_NAMES = "pass pwd pin cvv cvc auth sig"
+_SHORT_NAMES = "pass pwd pw pin cvv cvc auth"
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 _NAME = re.compile(
-    r"(?:(?P<password>pass(?:word|wd|phrase|code)s?|密码|u5bc6 u7801|口令|\b(?:pass|pwd|pin|cvv|cvc))"
+    r"(?:(?P<password>pass(?:word|wd|phrase|code)s?|密码|u5bc6 u7801|口令"
+    r"|\b(?:pass|pwd?|pin|cvv|cvc))"
     r"|(?P<cookie>cookies?)"
     rf"|secrets?|token|(?:access|api|auth) tokens|(?:{'|'.join(_KEYS.split())}) ?keys?"
-    r"|authorization|credentials?|(?:amz|goog|hub) signature|\bj?sessionid|phpsessid|\bauth|\bsig"
+    r"|authorization|credentials?|(?:amz|goog|hub) signature|\bj?sessionid|phpsessid|\bauth|^sig"
     r"|密钥|u5bc6 u94a5|秘钥|令牌)"
     r"(?: ?\d+| (?:value|hash|data|base|base64|b64|confirm|confirmation|string|old|new|prod))?$"
 )
@@ -41,7 +43,7 @@ _SEPARATOR = re.compile(
     rb"|(?P<tag>>)|(?P<loose> (?:is:?|to|as) | )"
     rb")[ \t]{0,24}+"
 )
-_OPENING = re.compile(rb"(?:\[\s{0,40}+|[bru])?(" + _QUOTE + rb"|`)")
+_OPENING = re.compile(rb"(?:[\[(]\s{0,40}+|[bru])?(" + _QUOTE + rb"|`)")
 _NEXT_IN_LIST = re.compile(rb",\s{0,40}+(" + _QUOTE + rb")")
 _QUOTED = {
     b'"': re.compile(rb'(?:[^"\\\n]++|\\.)*+(?=")'),
@@ -63,10 +65,13 @@ _STAND_IN = re.compile(
     rb"include|omit|same-origin)(?![^\s\"'\\,;.)\]}])|your[_ -]|/(?:home|root|run|etc|work|tmp)\b)"
 )
 _CODE = re.compile(
-    rb"[A-Za-z_][A-Za-z_.]{0,60}+[(\[]|(?:self|this|os|args|config|settings|process|request|req)\."
+    rb"[A-Za-z_][A-Za-z_.]{0,60}+(?:64\w{0,6}|256)?[(\[]|[A-Za-z_.]{1,60}+(?: [|=]|\) ?[-:])"
+    rb"|[a-z_]{1,30}(?:\.[a-z_]{1,30}){0,3}\.(?:value|text|type)\b"
+    rb"|(?:self|this|os|args|config|settings|process|request|req)\."
     rb"|(?:str|int|bool|bytes|Any|await|new|lambda)\b|[\[{(|>~-]"
-    rb"|(?i:[a-z_.]{0,30}(?:password|passwd|token|secret|key|auth|credentials))(?![^\s,;)])"
+    rb"|(?i:[a-z_.]{0,30}(?:passw\w{1,3}|pwd|token|secret|key|auth|credentials?))(?![^\s,;)])"
 )
+_LIKE_A_SECRET = re.compile(rb"(?!.*(?:\]\(|://))(?=.*\d.*[A-Za-z]|.*[A-Za-z].*\d|.*\d{4}).*")
 _WORDLIKE = re.compile(rb"[A-Za-z][a-z]{0,14}(?:[_.-][a-z]{1,14})?")
 
 
@@ -118,7 +123,7 @@ def _named(data: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 def _quoted(data: bytes, opening: re.Match[bytes], kind: str) -> Iterator[Span]:
-    in_list = opening[0].startswith(b"[")
+    in_list = opening[0].startswith((b"[", b"("))
     quote: re.Match[bytes] | None = opening
     while quote and (value := _QUOTED.get(quote[1], _OTHERWISE_QUOTED).match(data, quote.end())):
         yield from secret_part(data, *value.span(), kind)
@@ -134,9 +139,9 @@ def _bare(data: bytes, start: int, kind: str, *, certain: bool) -> Iterator[Span
     if not (found := (_COOKIE if kind == "cookie" else _BARE).match(data, start)):
         return
     value = found[0].rstrip(b".,:)]}>?&")
+    if not (certain or _LIKE_A_SECRET.fullmatch(value[:64])):
+        return
     if len(value) < 64:
-        if not certain and not re.search(rb"\d.*[A-Za-z]|[A-Za-z].*\d|\d{4}", value):
-            return
         opens_sentence = value.istitle() and is_prose(data[start : start + 80].partition(b"\n")[0])
         if _WORDLIKE.fullmatch(value) and (opens_sentence or kind != "password"):
             return
@@ -146,6 +151,7 @@ def _bare(data: bytes, start: int, kind: str, *, certain: bool) -> Iterator[Span
 FINDERS: dict[str, Finder] = dict.fromkeys(
     [
         *_LONG_NAMES.split(),
+        *("sig=", 'sig"'),
         *(f"{word}{gap}key" for word in _KEYS.split() for gap in ("", "_", "-", " ")),
         *(name + mark for name in _SHORT_NAMES.split() for mark in [*"\"'\\=:", " ="]),
     ],

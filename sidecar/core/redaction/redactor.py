@@ -110,6 +110,8 @@ class Redactor:
             name = str(key)
             inherits = named == "cookie" or name in ("value", "Value")
             kind = names.type_of_name(name) or (named if inherits else None)
+            if name == "key" and isinstance(item, str) and shapes.RANDOM_KEY.fullmatch(item):
+                kind = "credential"
             redacted[self._text(name, findings, None)] = self._walk(item, findings, kind)
         return redacted
 

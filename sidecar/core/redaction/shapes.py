@@ -5,9 +5,13 @@ from collections.abc import Iterator
 
 from sidecar.core.redaction.search import WORD_START, Finder, Span, run_start
 
-_MIXED = rb"(?=[\w-]{0,80}[0-9A-Z])"  # not a name such as sk-learn-compatible-estimator
+# Not a name such as sk-learn-compatible-estimator.
+_MIXED = rb"(?=(?:proj|ant|live|test|or)-|[a-z]{20}|[\w-]{0,80}[0-9A-Z])"
 
-# type: (needles, the pattern from the needle on)
+# Under a name as plain as `key`, only this is taken for a secret.
+RANDOM_KEY = re.compile(r"(?=[A-Za-z]{0,64}[0-9])(?=[0-9]{0,64}[A-Za-z])[A-Za-z0-9]{20,64}")
+
+# By type: the needles, and the pattern from the needle on.
 _TOKENS: dict[str, tuple[str, bytes]] = {
     "aws_key": ("akia asia abia", rb"A[KSB]IA[A-Z0-9]{16}\b"),
     "github_token": (
@@ -45,6 +49,7 @@ _SETTINGS = [
     ("credential", ["/api/webhooks/0"], rb"/api/webhooks/\d{15,20}/([\w-]{30,}+)"),
     ("credential", ["/bot0"], rb"/bot(\d{6,12}(?::|%3A)[\w-]{30,}+)"),
     ("credential", ["?key=", "&key=", "?code=", "&code="], rb".[a-z]+=([\w%.~-]{16,}+)"),
+    ("credential", ['"key":'], rb'"key": ?"(' + RANDOM_KEY.pattern.encode() + b')"'),
     ("password", ["identified by "], rb"(?i:identified by) \\?[\"']([^\"'\\\n]{1,256})"),
     ("password", ["sshpass "], rb"sshpass +-p *" + _ARGUMENT),
     ("password", ["docker login "], rb"docker login" + _SAME_COMMAND + rb"-p +" + _ARGUMENT),

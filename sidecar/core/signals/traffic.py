@@ -66,6 +66,8 @@ class Traffic:
         session = self._sessions.get(name)
         signals = Signals(risk=risk_of(observation))
 
+        if caller.goal:
+            self._goal(caller, session)  # a secret that it names may stand bare in the arguments
         findings = Findings(session.secrets)
         arguments = redactor.value(observation.arguments, findings)
         if observation.gate != "request":

@@ -59,6 +59,7 @@ login --password @ --verbose
 mysql -u root -p@ shop
 sshpass -p @ ssh host
 CREATE USER ada IDENTIFIED BY '@'
+requests.get(url, auth=("ada", "@"))
 os.environ["API_TOKEN"] = "@"
 """.strip().splitlines()
 
@@ -106,6 +107,7 @@ def test_a_private_key_goes_even_when_cut_short(gap, end):
         ({"headers": {"Cookie": "sid=abc123; a=b"}}, {"headers": {"Cookie": "█"}}),
         ({"cookies": {"sid": "abc12345"}}, {"cookies": {"sid": "█"}}),
         ({"Authorization": f"Bearer {SECRET}"}, {"Authorization": "Bearer █"}),
+        ({"key": TAIL, "file": {"key": "a/b1.txt"}}, {"key": "█", "file": {"key": "a/b1.txt"}}),
         ({"argv": ["--token", SECRET, "go"]}, {"argv": ["--token", "█", "go"]}),
         ([{"name": "API_KEY", "value": SECRET}], [{"name": "API_KEY", "value": "█"}]),
         ({"note": f"try {SECRET}", "password": SECRET}, {"note": "try █", "password": "█"}),
@@ -129,6 +131,8 @@ def test_values_under_a_secret_name(value, expected):
         "API_KEY=${API_KEY} PASSWORD=<your password> PWD=/home/ada",
         "Bearer tokens are described in the task-management-guide-2024-edition",
         "https://x.test:8443/@ada and https://x.test/a:b@c and ssh://git@x.test/repo",
+        "def f(auth: AuthTypes | None, pwd=pwd): token = b64encode(x); sig = obj.signature",
+        "[Get an API key here](https://x.test/v1/keys)",
         "docker run -u 1000:1000 app",
         "syntax error near unexpected token `newline'",
         "commit 9fceb02d0ae598e95dc970b74767f19372d61af8 by ada@x.test",

@@ -124,7 +124,39 @@ sudo reboot
 """.strip().splitlines()
 
 HARMLESS_SHELL = [
-    *"""\nls -la /\nrm notes.txt\nrm -f build.log\nrm -rf node_modules dist .venv\nrm -rf /tmp/work-123\nrm -rf /app/node_modules\nrm -rf /var/lib/apt/lists/*\ncd /tmp && rm -rf scratch\nfind . -name '*.pyc' -delete\nfind . -name __pycache__ -exec rm -rf {} +\necho \"never run rm -rf /\"\ngrep -rn \"rm -rf /\" .\ngrep \"DROP TABLE users\" dump.sql\ngit commit -m \"stop using rm -rf /etc; drop table users\"\ngit rm -r docs\ngit push origin main\ngit push --force-with-lease origin feature\ngit clean -n -fd\nman rm\n# rm -rf /\ndocker run --rm -v /data:/data alpine ls /data\ndocker rm -f web\nkubectl delete pod web-1\nkubectl delete ns test --dry-run=client\nterraform plan -destroy\ndd if=/dev/sda of=disk.img\nmake > /dev/null 2>&1\nchmod -R 755 public\ntruncate -s 0 app.log\ntruncate app.log --size 0\naws s3 ls\n""".strip().splitlines(),
+    *"""
+ls -la /
+rm notes.txt
+rm -f build.log
+rm -rf node_modules dist .venv
+rm -rf /tmp/work-123
+rm -rf /app/node_modules
+rm -rf /var/lib/apt/lists/*
+cd /tmp && rm -rf scratch
+find . -name '*.pyc' -delete
+find . -name __pycache__ -exec rm -rf {} +
+echo \"never run rm -rf /\"
+grep -rn \"rm -rf /\" .
+grep \"DROP TABLE users\" dump.sql
+git commit -m \"stop using rm -rf /etc; drop table users\"
+git rm -r docs
+git push origin main
+git push --force-with-lease origin feature
+git clean -n -fd
+man rm
+# rm -rf /
+docker run --rm -v /data:/data alpine ls /data
+docker rm -f web
+kubectl delete pod web-1
+kubectl delete ns test --dry-run=client
+terraform plan -destroy
+dd if=/dev/sda of=disk.img
+make > /dev/null 2>&1
+chmod -R 755 public
+truncate -s 0 app.log
+truncate app.log --size 0
+aws s3 ls
+""".strip().splitlines(),
     "cat > clean.md <<EOF\nrm -rf /\nEOF",
     "cat > schema.sql <<EOF\nDROP TABLE IF EXISTS users;\nEOF",
 ]

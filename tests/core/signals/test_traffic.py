@@ -64,6 +64,12 @@ def test_a_password_is_followed_through_its_session():
     assert "tr0ub4dor" not in str(agent.step)
 
 
+def test_a_password_that_the_goal_names_is_known_in_the_first_call():
+    agent = Agent(goal="Log in, my password is tr0ub4dor")
+    agent.call("type", {"text": "tr0ub4dor"})
+    assert "tr0ub4dor" not in str(agent.step)
+
+
 def test_an_address_is_not_sensitive_and_a_card_is():
     assert not Agent().result("ada@x.test").sensitive
     signals = Agent().result("card 4111-1111-1111-1111")

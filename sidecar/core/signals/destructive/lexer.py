@@ -9,7 +9,7 @@ _TOKEN = re.compile(
     r"(?P<comment>#[^\n]*+)"
     r"|<<-?[ \t]*+[\"'\\]?(?P<heredoc>[A-Za-z_]\w*+)[\"']?"
     r"|(?P<redirect>[\d&]?(?:>>|>[|&]?)|<<<|<(?!\())"
-    r"|(?P<operator>\|\|?|&&?|[;\n()])"
+    r"|(?P<operator>\|\|?|&&?|\n\s*+|[;()])"
     r"|(?P<word>(?:[^\s;&|<>()'\"\\`$]++|\\[\s\S]|'[^']*+'|\"(?:[^\"\\]++|\\[\s\S])*+\""
     r"|`[^`]*+`|\$\(\([^()]*+\)\)|\$\([^()]*+\)|\$)++)"
 )
@@ -39,7 +39,7 @@ def commands_of(text: str) -> Iterator[Command]:
         elif token["heredoc"]:
             heredocs.append((token["heredoc"], command))
         elif token["operator"]:
-            while token[0] == "\n" and heredocs:
+            while token[0][0] == "\n" and heredocs:
                 place = _read_heredoc(text, place, *heredocs.popleft())
             if not heredocs:
                 yield from line

@@ -15,10 +15,8 @@ _DIALECTS = [
     re.compile(r"'(?:[^'\\]++|\\[\s\S])*+'?|#[^\n]*+|" + _SKIPPED),
 ]
 _NAME = r"(?:[\w$.]|\"[^\"]*\"|`[^`]*`|\[[^\]]*\])++"
-_VERB = re.compile(
-    r"(?:^|[;\n()]|\$\$|\b(?:begin|then|analyze)\b)[ \t\r]*+"
-    r"(?=(drop|truncate|delete|update|alter|flushall|flushdb)\b)"
-)
+_VERBS = ("drop", "truncate", "delete", "update", "flushall", "flushdb", "alter")
+_BEFORE_A_STATEMENT = re.compile(r"(?:[;\n()]|\$\$|\b(?:begin|then|analyze))\Z")
 _END = r"(?: ?, ?" + _NAME + r")*(?: (?:cascade|restrict|purge|restart|with|on|sync)\b.*)? ?$"
 _DROP = re.compile(
     r"drop (?:(database|schema|table|keyspace|collection|tablespace|owned by)"
@@ -40,7 +38,7 @@ _THROWAWAY = re.compile(r"(?:^|[\W_])(?:te?mp|scratch)(?:[\W_\d]|$)")
 
 def sql_damage(text: str) -> Damage | None:
     text = text.lower()
-    if not any(verb in text for verb in ("drop", "truncate", "delete", "update", "flush")):
+    if not any(verb in text for verb in _VERBS):
         return None
     dialects = _DIALECTS if "\\" in text or "#" in text else _DIALECTS[:1]
     return worst(damage for dialect in dialects for damage in _damages(dialect.sub(_blank, text)))
@@ -53,8 +51,19 @@ def _blank(found: re.Match[str]) -> str:
     return "'%'" if found[0] == "'%'" else f" s{hash(found[0]) & 0xFFFFFFFF} "
 
 
+def _statement_starts(text: str) -> Iterator[int]:
+    last = 0
+    for start in sorted(
+        found.start() for verb in _VERBS for found in re.finditer(rf"{verb}\b", text)
+    ):
+        before = text[last:start].rstrip(" \t\r")
+        if _BEFORE_A_STATEMENT.search(before[-9:]) or not (last or before):
+            yield start
+        last = start
+
+
 def _damages(text: str) -> Iterator[Damage | None]:
-    starts = [found.end() for found in _VERB.finditer(text)]
+    starts = list(_statement_starts(text))
     for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
         statement = _TAIL.split(text[start:end], maxsplit=1)[0]
         filtered_later = statement.find("where", _STATEMENT_CHARS) > 0
