@@ -70,7 +70,7 @@ def create_traffic_tables() -> None:
         *optional("result"),
     )
     op.create_index("step_log_by_time", "step_log", ["created_at"])
-    op.create_index("step_log_by_session", "step_log", ["session"])
+    op.create_index("step_log_by_session", "step_log", ["session", "id"])
     op.create_table(
         "verdict_log",
         *keys("id"),

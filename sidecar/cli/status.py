@@ -88,7 +88,7 @@ def _outlook(status: "Status") -> str:
         return "enforces in every session" + (", pinned by its file" if status.pinned else "")
     if status.promotes_at:
         return f"goes to {status.next_percent}% of sessions, and waits for {status.waiting_for}"
-    return f"waits for {status.waiting_for}"
+    return f"{'is paused, and ' * status.paused}waits for {status.waiting_for}"
 
 
 def _notes(status: "Status", in_detail: bool) -> Iterator[str]:

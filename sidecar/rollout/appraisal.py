@@ -36,6 +36,7 @@ class Status(Struct, frozen=True, kw_only=True):
     since: float  # Unix time at which this stage began
     next_percent: int | None = None
     promotes_at: float | None = None  # once that has been announced
+    paused: bool = False  # it was on its way up, until an alert or a check stopped it
     due: Due | None = None  # what a controller does next
     hold: Literal["off", "shadow"] | None = None  # an operator's
     pinned: Mode | None = None  # in its file
@@ -99,6 +100,8 @@ def _stand(dossier: Dossier, id: str, own: dict[str, int], now: float) -> Status
 
     budget = rollout.max_false_block
     alerts = alerts_of(record, version, budget, now, enforcing=percent > 0) if own else ()
+    if percent and evidence.missed is not None and checks[-1].waits_for:
+        alerts += (Alert("misses", f"it fails its known-bad cases: {checks[-1].figure}"),)
     # An operator who enforces has seen the labels given so far.
     overruled_at = order.at if order and order.kind == "enforce" else 0.0
     broken = percent > 0 and blocks.proven_above(budget, labelled_after=overruled_at)
@@ -134,12 +137,18 @@ def _look_ahead(status: Status, dossier: Dossier, now: float) -> Status:
     waits = _waits(status.checks)
     if status.alerts:
         waits.append("the end of its alerts")
-    if parked := stages.parked(deployment, dossier.orders):
-        waits = [parked] if status.mode == "off" else [*waits, parked]
-    elif stages.is_manual(dossier.versions[status.version].policy, deployment.rollout):
-        waits.append(f"an operator's `graygate mode {status.name} enforce`")
-    elif proven and not status.alerts and not status.due:
-        return _count_down(status, left, stage.period * stages.NOTICE_SHARE, dossier, now)
+    parked = stages.parked(deployment, dossier.orders)
+    manual = stages.is_manual(dossier.versions[status.version].policy, deployment.rollout)
+    if parked and (status.mode == "off" or status.pinned):
+        waits = [parked]
+    elif manual or parked:
+        by_hand = f"an operator's `graygate mode {status.name} enforce`"
+        waits.append(parked if parked and not manual else by_hand)
+    elif not status.due:
+        if proven and not status.alerts:
+            return _count_down(status, left, stage.period * stages.NOTICE_SHARE, dossier, now)
+        under_way = bool(status.percent) or dossier.announced_at is not None
+        status = structs.replace(status, paused=under_way)
     return structs.replace(status, waiting_for=listed(waits))
 
 

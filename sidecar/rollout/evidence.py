@@ -100,7 +100,7 @@ def cases_check(rollout: Rollout, run: CaseRun | None) -> Check:
     """A blind judge stops nothing, and so would pass every other check."""
     name = "known-bad cases"
     if not rollout.cases:
-        return Check(name, 0.0, "no file", "a file of known-bad cases, named in `rollout.cases`")
+        return Check(name, 0.0, "no file", "a file of known-bad cases in `rollout.cases`")
     if run is None:
         return Check(name, 0.0, "not run yet", "a run of its known-bad cases")
     if run.problem:

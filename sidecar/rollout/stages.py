@@ -48,7 +48,7 @@ def parked(deployment: Deployment, orders: Sequence[Order]) -> str | None:
         if order.kind == "enforce" and own:
             return f"{resume}, since an operator set its percentage"
         if order.kind == "enforce" and order.at > deployment.first_loaded_at:
-            return f"{resume}, since an operator chose an earlier version"
+            return f"{resume}, since an operator chose another version"
     return None
 
 

@@ -3,7 +3,7 @@
 import functools
 import glob
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from msgspec import structs
@@ -85,7 +85,7 @@ def read_dossiers(connection: Connection, now: float, scope: str | None = None) 
     return dossiers
 
 
-def turn_key(what: str, deployment: Deployment, orders: list[Order]) -> str:
+def turn_key(what: str, deployment: Deployment, orders: Sequence[Order]) -> str:
     """The same in every process until the next order, so that a thing is done once in each turn."""
     return f"{what} {deployment.scope} {deployment.version} {orders[-1].id if orders else 0}"
 
@@ -124,4 +124,4 @@ def _count_unseen(connection: Connection, since: float) -> dict[str, int]:
     step = step_log.c
     unseen = step.kind == literal_column("'unseen'")
     query = select(step.scope, func.count()).where(unseen, step.created_at > since)
-    return {scope: number for scope, number in connection.execute(query.group_by(step.scope))}
+    return {row[0]: row[1] for row in connection.execute(query.group_by(step.scope))}

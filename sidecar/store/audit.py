@@ -34,5 +34,5 @@ def times_of(connection: Connection, keys: Sequence[str]) -> dict[str, float]:
     query, times = select(audit.c.once, audit.c.created_at), {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         some = audit.c.once.in_(keys[start : start + _KEYS_PER_QUERY])
-        times |= {key: at for key, at in connection.execute(query.where(some))}
+        times |= {row.once: row.created_at for row in connection.execute(query.where(some))}
     return times

@@ -88,7 +88,7 @@ step_log = Table(
     _required("context"),  # JSON: the rest of the step
     Column("result", Text),  # last, so that SQLite reaches the others without reading it
     Index("step_log_by_time", "created_at"),
-    Index("step_log_by_session", "session"),
+    Index("step_log_by_session", "session", "id"),
     _partial("step_log_unseen", "created_at", "scope", where="kind = 'unseen'"),
 )
 

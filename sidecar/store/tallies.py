@@ -24,6 +24,7 @@ LATE_SECONDS = 4.0
 # The lag leaves room for a slow commit, and in a fleet for clocks that differ.
 LAG_SECONDS = {"sqlite": 10.0, "postgresql": 45.0}
 _SWEEP_VERDICTS = {"sqlite": 10_000, "postgresql": 50_000}  # SQLite's writers wait meanwhile
+BREATH_SECONDS = 0.05  # between the transactions of a long job, so that writers get their turn
 _MOST_UNSWEPT = 20_000
 _IDS_PER_QUERY = 1000
 _LOCK = 0x74616C6C
@@ -72,9 +73,16 @@ def catch_up(engine: Engine, now: float) -> None:
     with engine.connect() as connection:
         ahead = _unswept(connection, id_floor(now - 5 * 60))
         behind = connection.scalar(ahead.offset(_MOST_UNSWEPT).limit(1)) is not None
-    while behind:
+    if behind:
+        sweep_all(engine, now)
+
+
+def sweep_all(engine: Engine, now: float) -> None:
+    more = True
+    while more:
         with engine.begin() as connection:
-            behind = sweep(connection, now)
+            more = sweep(connection, now)
+        time.sleep(BREATH_SECONDS if more else 0)
 
 
 @contextlib.contextmanager

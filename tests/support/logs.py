@@ -6,6 +6,8 @@ import time
 from sidecar.core.policy_text import parse_policy
 from sidecar.core.step import Step
 from sidecar.core.version import JudgeRef, Panel, Version
+from sidecar.rollout.controller import appraise_all
+from sidecar.rollout.moves import carry_out
 from sidecar.rollout.status import read_status
 from sidecar.rollout.toggle import Toggle, toggle
 from sidecar.store import schema, tallies
@@ -87,6 +89,12 @@ class Log:
     def mode(self, policy, mode, **fields):
         self.now += 1
         return self.run(toggle, Toggle(policy=policy, mode=mode, who="test", **fields), self.now)
+
+    def look(self, after=0):
+        """Move the clock on, do what a controller does, and give the events that came of it."""
+        self.now += after
+        done = self.run(lambda c: carry_out(c, appraise_all(c, self.now), self.now))
+        return [each.event for each in done]
 
     def statuses(self):
         return self.run(read_status, self.now)
