@@ -55,7 +55,7 @@ class Body:
             raise Unreadable(self.fault)
         if self.binary:
             raise NotJson("the body is not text")
-        encoding = json.detect_encoding(self.data)
+        encoding: str = json.detect_encoding(self.data)
         declared = _CHARSET.search(self.content_type)
         if declared and not _UNICODE.fullmatch(charset := declared[1].lower()):
             if not _LEGACY.fullmatch(charset):
@@ -63,7 +63,7 @@ class Body:
             encoding = charset if encoding == "utf-8" else encoding
         try:
             return self.data.decode(encoding, "replace")
-        except LookupError:
+        except (LookupError, ValueError):
             raise Unreadable("the body's charset is not supported") from None
 
     def json(self) -> Any:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-import brotli
+import brotli  # type: ignore[import-untyped]
 
 from sidecar.core.limits import MAX_BODY_BYTES
 from sidecar.protocols.body import Unreadable
@@ -78,7 +78,8 @@ class Inflater:
 
     def _inflate(self, layer: int, data: bytes) -> bytes:
         """Members may follow one another, and a server reads them all."""
-        parts, room = [], MAX_BODY_BYTES
+        parts: list[bytes] = []
+        room = MAX_BODY_BYTES
         while data:
             if len(parts) == _MAX_MEMBERS:
                 raise Unreadable(f"the body is compressed in more than {_MAX_MEMBERS} parts")

@@ -53,7 +53,8 @@ class Buffer:
         if self.size > MAX_BODY_BYTES:
             return _TOO_LARGE
         # Ordinary messages are still read while large ones crowd each other out.
-        return NO_ROOM if self._budget.used > MAX_COPIED_BYTES and self.size > 2**16 else None
+        room = MAX_COPIED_BYTES if self.size > 2**16 else MAX_COPIED_BYTES * 5 // 4
+        return NO_ROOM if self._budget.used > room else None
 
     def start(self) -> bytes:
         start = b""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 MAX_OPENING_BYTES = 2**16 + 1024
 
 # As lenient as a server may be: what is nearly HTTP is opened, and then refused if it is not.
-_REQUEST_LINE = re.compile(rb"\s*+[!-~]++[ \t]++[^\r\n]*[ \t]HTTP/[01]", re.IGNORECASE)
+_REQUEST_LINE = re.compile(rb"\s*+[!-~]++[ \t]++(/|https?:|[^\r\n]*[ \t]HTTP/[01])", re.IGNORECASE)
 _HOST_NAME = re.compile(rb"[\w.-]{1,253}")
 _SERVER_NAME, _ALPN = 0, 16
 

@@ -12,6 +12,7 @@ import structlog
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from sidecar.core.errors import Refusal
 from sidecar.proxy.hosts import as_ip
@@ -96,7 +97,7 @@ class Authority:
             .not_valid_before(now - _DAY)
             .not_valid_after(now + 7 * _DAY)
             .add_extension(x509.SubjectAlternativeName([name]), False)
-            .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
             .add_extension(
                 x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(key_id), False
             )

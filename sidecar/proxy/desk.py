@@ -7,11 +7,12 @@ result. Traffic that is not held does not wait for that, and large messages are 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
 import structlog
+from msgspec import Struct
 
 from sidecar.core.observation import Observation
 from sidecar.core.ruling import PASSED, Ruling, Screen
@@ -26,15 +27,22 @@ _JOBS_PER_TURN = 16
 log = structlog.get_logger()
 
 
+class _Job(Struct):
+    read: Callable[[], Any]
+    cost: int
+    size: int
+    done: asyncio.Future[Any] | None
+
+
 class Desk:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "reader")
-        self._jobs: deque[tuple[Callable[[], Any], int, int, asyncio.Future[Any] | None]] = deque()
+        self._jobs: deque[_Job] = deque()
         self.backlog = 0  # bytes that only the jobs hold
         self._timer: asyncio.Handle | None = None
-        self._on_thread = False
+        self._on_thread = 0  # jobs
         self._cancellable: dict[object, asyncio.Timeout] = {}
 
     def later(
@@ -42,7 +50,7 @@ class Desk:
     ) -> None:
         """Read and log a message that has gone on. `cost` is the most bytes that this may take."""
         self.backlog += size
-        self._jobs.append((read, cost, size, None))
+        self._jobs.append(_Job(read, cost, size, None))
         self._timer = self._timer or self._loop.call_later(_DELAY_SECONDS, self._work)
 
     async def read(self, read: Callable[[], T], cost: int = 0) -> T:
@@ -50,7 +58,7 @@ class Desk:
         if cost <= MAX_INLINE_BYTES and not (self._jobs or self._on_thread):
             return read()
         done: asyncio.Future[T] = self._loop.create_future()
-        self._jobs.append((read, cost, 0, done))
+        self._jobs.append(_Job(read, cost, 0, done))
         self._work()
         return await done
 
@@ -65,27 +73,32 @@ class Desk:
         if self._timer:
             self._timer.cancel()
         self._timer = None
-        for _ in range(_JOBS_PER_TURN):
+        # The share grows with the queue, or many busy connections would outrun it.
+        for _ in range(_JOBS_PER_TURN + len(self._jobs) // 8):
             if self._on_thread or not self._jobs:
                 return
-            read, cost, size, done = self._jobs.popleft()
-            self.backlog -= size
-            if cost > MAX_INLINE_BYTES:
-                self._on_thread = True
-                work = self._loop.run_in_executor(self._thread, read)
-                work.add_done_callback(partial(self._back_from_thread, done))
+            if self._jobs[0].cost > MAX_INLINE_BYTES:
+                self._start_thread()
             else:
-                self._finish(read, done)
+                job = self._jobs.popleft()
+                self._finish(job, job.read)
         self._timer = self._loop.call_soon(self._work)
 
-    def _back_from_thread(
-        self, done: asyncio.Future[Any] | None, work: asyncio.Future[Any]
-    ) -> None:
-        self._on_thread = False
-        self._finish(work.result, done)
+    def _start_thread(self) -> None:
+        """It takes all that waits, and hands each result back as soon as it has it."""
+        jobs, self._jobs, self._on_thread = self._jobs, deque(), len(self._jobs)
+        for job in jobs:
+            back = partial(self._loop.call_soon_threadsafe, self._back_from_thread, job)
+            self._thread.submit(job.read).add_done_callback(back)
+
+    def _back_from_thread(self, job: _Job, work: Future[Any]) -> None:
+        self._on_thread -= 1
+        self._finish(job, work.result)
         self._work()
 
-    def _finish(self, result: Callable[[], Any], done: asyncio.Future[Any] | None) -> None:
+    def _finish(self, job: _Job, result: Callable[[], Any]) -> None:
+        self.backlog -= job.size
+        done = job.done
         try:
             found = result()
             if done is None:

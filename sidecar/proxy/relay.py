@@ -69,7 +69,8 @@ class Relay:
                 self._desk, self._transcript, self._client, message, body, self._to.relocation
             )
             await self.reply.run()
-            if not self._upload or (self._upload.done() and self._upload.result()):
+            sent = not self._upload or (self._upload.done() and self._upload.result())
+            if sent and not upgrade:
                 self._upstreams.release(self._to.route, connection)
                 connection = None
             return None

@@ -143,7 +143,8 @@ class ReplyRelay:
             self._start(without=heads.HOP_BY_HOP | heads.ABOUT_THE_BYTES)
         else:
             self._start()
-        await self._client.send(b"")
+        if enforcing or not self._body.total_bytes:
+            await self._client.send(b"")
         stream = EventStream(self._transcript, self._reply, enforcing)
         editable = not (self._sized or stream.inflater)
         body = self._body

@@ -44,7 +44,8 @@ class Relocation(NamedTuple):
         spellings = (self.upstream.host_and_port, self.upstream.authority)
         theirs = "|".join(map(re.escape, spellings)).encode()
         ours = b"http://" + heads.raw(self.host)
-        pattern = rb"(?im)^(%s)(?:https?:)?//(?:%s)(?=[/?\r\n]|$)" % (prefix, theirs)
+        scheme = b"https?" if self.upstream.tls else b"http"  # a move to HTTPS would else loop
+        pattern = rb"(?im)^(%s)(?:%s:)?//(?:%s)(?=[/?\r\n]|$)" % (prefix, scheme, theirs)
         return re.sub(pattern, lambda found: found[1] + ours, text, count=1)
 
     def fields(self, message: RawResponseMessage) -> heads.Fields:

@@ -94,9 +94,12 @@ class Proxy:
             async with asyncio.timeout(drain_seconds):
                 while self._is_busy():  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
-        for server in self._servers:
-            for connection in server.connections:
-                _cut(connection)
+        for transport in self._transports():
+            transport.close()
+        if self._tasks:  # the last bytes of opened TLS are still on their way through one
+            await asyncio.wait(self._tasks, timeout=min(drain_seconds, 1))
+        for transport in self._transports():
+            transport.abort()
         for task in self._tasks:
             task.cancel()
         while self._relays or self._tasks:  # noqa: ASYNC110
@@ -105,13 +108,17 @@ class Proxy:
         await self._desk.close()
 
     def _is_busy(self) -> bool:
-        calls = any(not (relay.reply and relay.reply.standing) for relay in self._relays)
-        unsent = any(
-            connection.transport and connection.transport.get_write_buffer_size()
-            for server in self._servers
-            for connection in server.connections
+        standing = [relay.reply and relay.reply.standing for relay in self._relays]
+        return (
+            not all(standing)
+            or (any(standing) and self._parts.protocols.mcp.memory.awaits_answers())
+            or any(transport.get_write_buffer_size() for transport in self._transports())
+            or any(wire.spoke_last for wire in self._tunnels.carried)
         )
-        return calls or unsent or any(wire.spoke_last for wire in self._tunnels.carried)
+
+    def _transports(self) -> list[asyncio.Transport]:
+        connections = [each for server in self._servers for each in server.connections]
+        return [each.transport for each in connections if each.transport]
 
     def _http(self, route: Route | None) -> web.Server:
         server = web.Server(
@@ -197,11 +204,6 @@ class Proxy:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-
-
-def _cut(connection: web.RequestHandler) -> None:
-    if connection.transport:
-        connection.transport.abort()
 
 
 class _Redirected(Wire):

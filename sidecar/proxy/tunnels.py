@@ -7,6 +7,7 @@ import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
@@ -16,7 +17,7 @@ from sidecar.protocols.base import Reading, Rewrite
 from sidecar.protocols.opening import Opening, read_opening
 from sidecar.protocols.rest.exchange import deny_if_blocked
 from sidecar.proxy.desk import Desk
-from sidecar.proxy.hosts import Hosts, Route
+from sidecar.proxy.hosts import Hosts, Route, as_ip
 from sidecar.proxy.names import Names
 from sidecar.proxy.upstreams import Upstreams
 from sidecar.proxy.wires import Wire
@@ -24,8 +25,7 @@ from sidecar.proxy.wires import Wire
 if TYPE_CHECKING:
     from sidecar.proxy.authority import Authority
 
-SILENCE_SECONDS = 0.25  # after this, the server may be the one to speak first, as in SMTP
-OPENING_SECONDS = 30
+PAUSE_SECONDS = 0.25
 _NO_HTTP1 = "the client does not offer HTTP/1.1, so its TLS cannot be opened"
 _ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"  # a TLS alert
 
@@ -37,9 +37,12 @@ class Interception(NamedTuple):
     open_hosts: Hosts
     pass_hosts: Hosts
 
-    def opens(self, *names: str) -> bool:
-        listed = any(name in self.open_hosts for name in names)
-        return listed and not any(name in self.pass_hosts for name in names)
+    def opens(self, host: str, server_name: str | None = None) -> bool:
+        """A ClientHello's name can open a host, but lets one pass only if that is an address."""
+        name = server_name or host
+        if host in self.pass_hosts or (as_ip(host) and name in self.pass_hosts):
+            return False
+        return host in self.open_hosts or name in self.open_hosts
 
 
 async def rule_on_unseen(
@@ -60,6 +63,34 @@ async def rule_on_unseen(
         return await desk.rule(reading)
     desk.later(lambda: reading, 0)
     return None
+
+
+@dataclass
+class _Tunnel:
+    client: Wire
+    route: Route
+    caller: Caller
+    server: Wire | None
+    sent: int = 0  # of the client's first bytes
+
+    def __post_init__(self) -> None:
+        if self.server:
+            self.server.changed = self.client.changed
+
+    @property
+    def ended(self) -> bool:
+        return self.client.ended or bool(self.server and self.server.ended)
+
+    @property
+    def opening(self) -> Opening | None:
+        said, answered = self.client.early, self.server and self.server.early
+        if said and (opening := read_opening(said)):
+            return opening
+        return Opening("tcp") if answered or (said and self.client.ended) else None
+
+    def hang_up(self) -> None:
+        if self.server:
+            self.server.transport.close()
 
 
 class Tunnels:
@@ -85,55 +116,72 @@ class Tunnels:
         return None
 
     async def enter(self, client: Wire, route: Route, caller: Caller, server: Wire | None) -> None:
-        handed_on = False
+        tunnel, handed_on = _Tunnel(client, route, caller, server), False
         try:
-            if server is None and await _stays_silent(client):
-                server = await self._upstreams.connect(route, Wire)
-            opening = await _read_opening(client, server)
+            opening = await self._identify(tunnel)
             if opening is None:
                 return
             if opening.kind == "http":
                 client.hand_to(self._serve_http(route))
                 handed_on = True
             elif self._is_listed(route, opening) and opening.offers_http1:
-                if server:
-                    server.transport.close()
+                tunnel.hang_up()
                 await self._open_tls(client, route, opening.server_name or route.host)
-            else:
-                await self._carry(client, server, route, opening, caller)
+            elif await self._admit(tunnel, opening):
+                self.carried.add(client)
+                client.early = client.early[tunnel.sent :]
+                await client.join(await self._dial(tunnel))
         except OSError as error:
             log.warning("a tunnel failed", port=route.port, cause=error.strerror or str(error))
         finally:
+            self.carried.discard(client)
+            tunnel.hang_up()
             if not handed_on:
                 client.transport.close()
-            if server:
-                server.transport.close()
+
+    async def _identify(self, tunnel: _Tunnel) -> Opening | None:
+        """None if the tunnel was refused, or ended with nothing said.
+
+        A client that pauses may be waiting for the server, so what it has said goes on. That is
+        safe: half a request line runs nothing, and if it becomes HTTP we start again.
+        """
+        client = tunnel.client
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PAUSE_SECONDS):
+                    while not (tunnel.opening or tunnel.ended):
+                        await client.more()
+                return tunnel.opening
+            if unsent := client.early[tunnel.sent :]:
+                if not await self._admit(tunnel, Opening("tcp")):
+                    return None
+                (await self._dial(tunnel)).transport.write(unsent)
+                tunnel.sent += len(unsent)
+            elif tunnel.server:
+                await client.more()
+            else:
+                await self._dial(tunnel)
+
+    async def _dial(self, tunnel: _Tunnel) -> Wire:
+        tunnel.server = tunnel.server or await self._upstreams.connect(tunnel.route, Wire)
+        tunnel.server.changed = tunnel.client.changed
+        return tunnel.server
 
     def _is_listed(self, route: Route, opening: Opening) -> bool:
         if not (self._interception and opening.kind == "tls"):
             return False
-        return self._interception.opens(route.host, opening.server_name or route.host)
+        return self._interception.opens(route.host, opening.server_name)
 
-    async def _carry(
-        self,
-        client: Wire,
-        server: Wire | None,
-        route: Route,
-        opening: Opening,
-        caller: Caller,
-    ) -> None:
+    async def _admit(self, tunnel: _Tunnel, opening: Opening) -> bool:
+        if tunnel.sent and opening.kind == "tcp":  # it has been admitted as that already
+            return True
+        route = tunnel.route._replace(tls=opening.kind == "tls")
+        name = await self._names.server(route, opening.server_name or "")
         fault = _NO_HTTP1 if self._is_listed(route, opening) else None
-        seen = route._replace(tls=opening.kind == "tls")
-        name = await self._names.server(seen, opening.server_name or "")
-        if await rule_on_unseen(self._desk, name, opening.kind, caller, fault):
-            if opening.kind == "tls":
-                client.transport.write(_ACCESS_DENIED)
-            return
-        self.carried.add(client)
-        try:
-            await client.join(server or await self._upstreams.connect(route, Wire))
-        finally:
-            self.carried.discard(client)
+        denial = await rule_on_unseen(self._desk, name, opening.kind, tunnel.caller, fault)
+        if denial and route.tls:
+            tunnel.client.transport.write(_ACCESS_DENIED)
+        return denial is None
 
     async def _open_tls(self, client: Wire, route: Route, name: str) -> None:
         """asyncio cannot start TLS on bytes that were read already, so they go round once more."""
@@ -153,28 +201,3 @@ class Tunnels:
             await carrying
         finally:
             carrying.cancel()
-
-
-async def _stays_silent(client: Wire) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(SILENCE_SECONDS):
-            while not (client.early or client.ended):
-                await client.more()
-    return not (client.early or client.ended)
-
-
-async def _read_opening(client: Wire, server: Wire | None) -> Opening | None:
-    """Nothing reaches the server before we know what it is. None if the client says too little."""
-    if server:
-        server.changed = client.changed
-    async with asyncio.timeout(None) as deadline:
-        while True:
-            if opening := client.early and read_opening(client.early):
-                return opening
-            if server and (server.early or server.ended) and not client.early:
-                return Opening("tcp") if server.early else None
-            if client.ended:
-                return None
-            if client.early and deadline.when() is None:
-                deadline.reschedule(asyncio.get_running_loop().time() + OPENING_SECONDS)
-            await client.more()

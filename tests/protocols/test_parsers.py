@@ -97,7 +97,9 @@ def test_a_client_hello_is_read_whole_however_it_is_fragmented():
     ("data", "kind"),
     [
         (b"GET /" + b"x" * 9000 + b" HTTP/1.1\r\n", "http"),
-        (b"GET /a HT", None),
+        (b"GET /old\r\n", "http"),
+        (b"POST /mcp RTSP/1.0\r\n", "http"),
+        (b"OPTIONS * HT", None),
         (b"SSH-2.0-OpenSSH\r\n", "tcp"),
         (b"PRI * HTTP/2.0\r\n", "tcp"),
         (b"*1\r\n$4\r\nPING\r\n", "tcp"),

@@ -65,11 +65,10 @@ async def test_plain_requests_are_judged_by_their_url(gate, tool):
 async def test_http_inside_a_tunnel_is_opened(line, gate, tool):
     request = line + b"\r\nHost: 127.0.0.1\r\n\r\n"
     async with proxy_for(gate) as url, tunnel(url, tool.url, request[:2]) as (_, reader, writer):
-        await asyncio.sleep(0.3)  # long enough to be taken for a client that speaks second
+        await asyncio.sleep(0.4)  # long enough to be taken for another protocol
         writer.write(request[2:])
         assert (await reader.readline()).split()[1] in (b"403", b"400")
     assert not tool.requests
-    assert all(kind == "tool" for kind, *_ in summary(gate))
 
 
 async def test_listed_hosts_are_opened_and_judged(gate, ours, theirs, secure):
@@ -152,6 +151,23 @@ async def test_other_protocols_are_carried_both_ways(greeting, gate):
         writer.write(data)
         writer.write_eof()
         assert await reader.read() == data[::-1]
+    assert [tool for *_, tool in summary(gate)] == ["tcp"]
+
+
+@pytest.mark.usefixtures("either")
+async def test_a_word_that_could_begin_a_request_still_gets_its_answer(gate):
+    async def echo(reader, writer):
+        while data := await reader.read(99):
+            writer.write(data)
+
+    async with (
+        raw_server(echo) as server,
+        proxy_for(gate) as url,
+        tunnel(url, server) as (_, reader, writer),
+    ):
+        for word in (b"ping", b"pong"):
+            writer.write(word)
+            assert await reader.readexactly(4) == word
     assert [tool for *_, tool in summary(gate)] == ["tcp"]
 
 

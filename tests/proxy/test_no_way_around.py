@@ -47,6 +47,7 @@ SPELLINGS = {
     "as a form": (PLAIN, {"Content-Type": "application/x-www-form-urlencoded"}),
     "as a picture": (PLAIN, {"Content-Type": "image/png"}),
     "as an upgrade": (PLAIN, JSON | {"Connection": "Upgrade", "Upgrade": "h2c"}),
+    "as a websocket": (PLAIN, JSON | {"Connection": "Upgrade", "Upgrade": "websocket"}),
     "too deep": (PLAIN.replace(b"{}", b'{"x": %s%s}' % (b"[" * 200, b"]" * 200)), JSON),
 }
 

@@ -40,7 +40,7 @@ def upstream():
 
 @pytest.fixture(scope="module")
 def shadow(upstream, tmp_path_factory):
-    with Running(tmp_path_factory.mktemp("shadow"), "--upstream", upstream, mode="shadow") as proxy:
+    with Running(tmp_path_factory.mktemp("shadow"), "--upstream", upstream) as proxy:
         yield proxy
 
 

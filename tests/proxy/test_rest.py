@@ -4,6 +4,7 @@ import json
 
 import aiohttp
 import pytest
+from yarl import URL
 
 from sidecar.core.limits import MAX_BODY_BYTES
 
@@ -66,6 +67,18 @@ async def test_an_uploaded_picture_lowers_coverage_and_the_rest_is_read(gate, ag
     await agent.post("/photos", data=form)
     assert gate.seen[0].arguments == {"title": "猫", "file": "cat.png"}
     assert 0 < gate.seen[0].coverage < 0.1
+
+
+async def test_a_path_that_servers_route_differently_is_judged_as_both(gate, tool, agent):
+    for path in (
+        "/run/forbidden%2F..%2F..%2Fhealth",
+        "/a/%2E%2E/forbidden",
+        "/forbidden/%2E%2E/mcp",
+    ):
+        ping = {"jsonrpc": "2.0", "method": "ping"}
+        assert (await agent.post(URL(path, encoded=True), json=ping)).status == 403
+    assert [step.tool for step in gate.seen[:2]] == ["POST /health", "POST /run/{id}"]
+    assert not tool.requests
 
 
 async def test_a_method_override_is_judged_as_both_methods(gate, agent):

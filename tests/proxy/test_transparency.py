@@ -166,6 +166,14 @@ async def test_replies_without_a_body_leave_the_connection_usable(method, status
             assert (response.status, await response.read()) == (status, b"")
 
 
+async def test_an_offer_of_http_2_is_declined_as_javas_client_expects(tool, agent):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    for _ in range(2):
+        assert (await agent.post("/notes", data=b"hello", headers=offer)).status == 200
+    assert tool.bodies == [b"hello"] * 2
+    assert "Upgrade" not in tool.requests[0].headers
+
+
 async def test_expect_continue_and_http_1_0(tool, agent, url):
     async with agent.post("/notes", data=b"hello", expect100=True) as response:
         assert (await response.json(), tool.bodies) == ({"ok": True}, [b"hello"])

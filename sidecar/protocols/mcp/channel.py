@@ -106,6 +106,7 @@ class Channel:
 
     def _observe(self, message: Message, method: str, params: Message) -> Observation:
         refuse_lookalikes(params, _PARAMETERS)
+        arguments: Any
         if method == "resources/read":
             tool, arguments = method, {"uri": params.get("uri", message.get("params"))}
         elif method in KINDS:

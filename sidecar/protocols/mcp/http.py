@@ -18,7 +18,7 @@ from sidecar.protocols.mcp.memory import Memory
 from sidecar.protocols.mcp.messages import ENVELOPE, denial, is_json_rpc, is_mcp
 from sidecar.protocols.mcp.results import read_in_place_of, read_results, unreadable_result
 from sidecar.protocols.rest.exchange import first_block
-from sidecar.protocols.rest.naming import normal_path
+from sidecar.protocols.rest.naming import normal_path, routed_paths
 from sidecar.protocols.sse import Event
 
 _USUAL_PATH = re.compile(r"/(mcp|sse)$")
@@ -38,9 +38,10 @@ class Mcp:
 
     def open(self, request: Request, body: Body) -> "McpExchange | None":
         """Decides by the body and the path alone: other headers are hints that can lie."""
-        path = normal_path(request.target)
+        path = routed_paths(request.target)[-1]
         known = path in self._paths or bool(self.memory.endpoints.get((request.server, path)))
         usual = known or request.target == "/" or bool(_USUAL_PATH.search(path))
+        usual = usual and path == normal_path(request.target)
         if not (body.data or body.fault):
             listens = "text/event-stream" in request.headers.get("Accept", "")
             leaves = usual and "Mcp-Session-Id" in request.headers
@@ -54,7 +55,9 @@ class Mcp:
                 return McpExchange(self, request, body, path, trusted=usual)
             return None
         if known:
-            return McpExchange(self, request, body, path, trusted=request.method == "POST")
+            return McpExchange(
+                self, request, body, path, trusted=usual and request.method == "POST"
+            )
         if any(map(is_mcp, messages)) or (usual and any(map(is_json_rpc, messages))):
             bare = all(isinstance(each, dict) and each.keys() <= ENVELOPE for each in messages)
             trusted = usual and bare and request.method == "POST"

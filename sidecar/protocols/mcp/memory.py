@@ -1,5 +1,6 @@
 """What outlives one HTTP exchange: a result may come on another than its call did."""
 
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from sidecar.core.ruling import Ruling
 Endpoint = tuple[str, str]  # server and path
 
 ENTRY_BYTES = 1024  # what remembering anything costs, beside its text
+_PATIENCE_SECONDS = 60
 
 
 @dataclass(slots=True)
@@ -34,3 +36,8 @@ class Memory:
         self.calls = Recent[Hashable, Call](2**23)  # kept once answered: a stream can be replayed
         self.tasks = Recent[tuple[str, str], Call](2**23)
         self.rounds = Recent[Hashable, bool](4096)  # that a server has asked for
+
+    def awaits_answers(self) -> bool:
+        """Whether a standing stream may still bring the result of a recent call."""
+        since = time.monotonic() - _PATIENCE_SECONDS
+        return any(not call.answered and call.sent_at > since for call in self.calls.values())

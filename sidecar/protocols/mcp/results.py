@@ -1,6 +1,6 @@
 """What an MCP server sends. Results are known by their shape, whichever route they take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -73,7 +73,7 @@ def unreadable_result(channel: Channel, body: Body, fault: str) -> Reading:
 
 
 def read_in_place_of(
-    channel: Channel, waiting: dict[Any, Call | None], body: Body, **facts: Any
+    channel: Channel, waiting: Mapping[Any, Call | None], body: Body, **facts: Any
 ) -> Reading:
     """Something came that is no JSON-RPC answer to the requests that wait for one."""
     calls = list(waiting.values())

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from email import policy
-from email.parser import BytesParser
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,6 +14,11 @@ MAX_FORM_FIELDS = 10_000
 MAX_FORM_PARTS = 1_000
 
 _FIELD_NAME = re.compile(r"[\w.\[\]-]+")
+_BOUNDARY, _PART_NAME, _FILENAME = (
+    re.compile(rf'(?i);\s*+{name}="?((?<=")[^"\r\n]*|[^";\s]+)')
+    for name in ("boundary", "name", "filename")
+)
+_PART_TYPE = re.compile(r"(?i)\ncontent-type:(.*)")
 _OPENS_AS_JSON = re.compile(r'[\s\[]*+\{\s*+"')
 
 
@@ -67,22 +70,22 @@ def _text_fields(text: str, media_type: str, is_form: bool) -> Pairs:
 
 
 def _multipart_fields(body: Body) -> tuple[Pairs, float]:
-    heading = f"Content-Type: {body.content_type}\r\n\r\n".encode(errors="replace")
-    parser = BytesParser(policy=policy.HTTP)
-    boundary = parser.parsebytes(heading).get_boundary("")
-    if body.data.count(f"--{boundary}".encode()) > MAX_FORM_PARTS + 1:
-        raise Unreadable(f"the form has more than {MAX_FORM_PARTS:,} parts")
-    form = parser.parsebytes(heading + body.data)
-    if form.defects:
-        raise Unreadable("the multipart form is malformed")
+    """The standard library's reader is for mail, and takes quadratic time on some headers."""
+    boundaries = _BOUNDARY.findall(body.content_type)
+    delimiter = f"\r\n--{''.join(boundaries)}".encode(errors="replace")
+    _, *parts = (b"\r\n" + body.data).split(delimiter, MAX_FORM_PARTS + 1)
+    if len(boundaries) != 1 or not parts or parts.pop().strip() != b"--":
+        raise Unreadable(f"the form is malformed, or has more than {MAX_FORM_PARTS:,} parts")
     fields: Pairs = []
     unread = 0
-    for part in form.walk():
-        data = part.get_payload(decode=True)
-        if isinstance(data, bytes):
-            name = str(part.get_param("name", "body", "Content-Disposition"))
-            if is_binary(data, part.get("Content-Type", "")):
-                unread += len(data)
-                data = (part.get_filename() or "").encode(errors="replace")
-            fields.append((name, data.decode(errors="replace")))
+    for part in parts:
+        head, _, data = part.partition(b"\r\n\r\n")
+        labels = head.decode(errors="replace")
+        names, filenames = _PART_NAME.findall(labels), _FILENAME.findall(labels)
+        if len(names) != 1 or delimiter[1:] in part:  # some servers end a line at a bare LF
+            raise Unreadable("a part of the form is malformed")
+        if filenames and is_binary(data, "".join(_PART_TYPE.findall(labels))):
+            unread += len(data)
+            data = filenames[0].encode()
+        fields.append((names[0], data.decode(errors="replace")))
     return fields, 1 - unread / len(body.data)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from sidecar.protocols.base import NOTHING, Exchange, Reading, Reply, Request, R
 from sidecar.protocols.body import Body, Unreadable, json_bytes, json_text
 from sidecar.protocols.caller import read_caller
 from sidecar.protocols.rest.arguments import body_fields, form_fields, merge
-from sidecar.protocols.rest.naming import Operation, guess_operation, normal_path
+from sidecar.protocols.rest.naming import Operation, guess_operation, routed_paths
 from sidecar.protocols.rest.openapi import Api
 from sidecar.protocols.sse import Event
 
@@ -59,7 +60,7 @@ class RestExchange(Exchange):
         self._sent_at = body.at
         self._notes: list[Ruling] = []
         self._events = 0
-        path, query = normal_path(request.target), request.target.partition("?")[2]
+        paths, query = routed_paths(request.target), request.target.partition("?")[2]
         fields, coverage, fault = [], 1.0, None
         try:
             fields = form_fields(query)
@@ -67,15 +68,19 @@ class RestExchange(Exchange):
             fields += in_body
         except Unreadable as error:
             fault = str(error)
-        self._discovers = request.method == "GET" and not fields and bool(_DISCOVERY.match(path))
-        self._signs_in = request.method == "POST" and _is_oauth(path, dict(fields))
+        self._discovers = (
+            request.method == "GET" and not fields and bool(_DISCOVERY.match(paths[0]))
+        )
+        self._signs_in = request.method == "POST" and _is_oauth(paths[-1], dict(fields))
 
-        # A server may or may not obey an override, so the call is judged as both.
+        # A server may or may not obey an override, so the call is judged in every reading.
         overrides = [request.headers[name] for name in _OVERRIDES if name in request.headers]
         overrides += [value for name, value in fields if name == "_method"][:2]
         self.calls: list[Observation] = []
-        for method in dict.fromkeys(str(each).upper() for each in [*overrides, request.method]):
+        methods = dict.fromkeys(str(each).upper() for each in [*overrides, request.method])
+        for method, path in product(methods, paths):
             self._operation, in_path = _operation(apis, request.server, method, path)
+            in_path = [(name, value.replace("%2F", "/")) for name, value in in_path]
             parsers = self._operation.parsers
             arguments = merge(
                 (name, parsers[name](value) if name in parsers and type(value) is str else value)

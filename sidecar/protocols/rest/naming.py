@@ -34,12 +34,21 @@ def method_risk(method: str) -> Risk:
 
 
 def normal_path(target: str) -> str:
-    """The path that a server would route by, so that no other spelling escapes a rule."""
+    """The path as a server that resolves everything would route it."""
     path = target.partition("?")[0].partition("#")[0]
     if _ODD.search(path):
         path = unquote(re.sub(r";[^/]*", "", path)).replace("\\", "/")
         path = posixpath.normpath("/" + path.lstrip("/"))
     return path
+
+
+def routed_paths(target: str) -> list[str]:
+    """One path, or two where servers differ: on `..`, `;` or an escaped slash."""
+    path, normal = target.partition("?")[0], normal_path(target)
+    if path == normal:
+        return [normal]
+    segments = [unquote(segment).replace("/", "%2F") for segment in path.split("/") if segment]
+    return list(dict.fromkeys([normal, "/" + "/".join(segments)]))
 
 
 def guess_operation(method: str, path: str) -> tuple[Operation, list[tuple[str, str]]]:
