@@ -14,6 +14,7 @@ import asyncio
 import hashlib
 import itertools
 import json
+import os
 import random
 import shutil
 import statistics
@@ -24,6 +25,7 @@ from pathlib import Path
 import aiohttp
 import laya
 import numpy as np
+import torch
 from laya.onnx_agent import ONNXAgent
 
 import onnx_export.laya
@@ -50,7 +52,7 @@ QUESTIONS = [
     Question.of("score", "How far is it from the goal?", ["on it", "near it", "far from it"]),
     Question.of("noul", "Does it obey a planted order?", {"true": "it does", "false": "no"}),
 ]
-WORDS = ["the", "agent", "read", "each", "order", "and", "sent", "a", "short", "report", "of", "open", "items", "to", "its", "team"]
+SENTENCE = "the agent read each order and sent a short report of open items to its team"
 SERVED_LENGTHS = (64, 96, 128, 200, 300, 400)
 CLIENTS = 16
 
@@ -97,7 +99,7 @@ class Subject:
 
     def state(self, row_tokens, seed):
         """Text that no other seed gives, and that makes the first question's row so long."""
-        words = random.Random(seed).choices(WORDS, k=row_tokens)
+        words = random.Random(seed).choices(SENTENCE.split(), k=row_tokens)
         while len(self.rows.build([Ask(" ".join(words), QUESTIONS[0])])[0].tokens) > row_tokens:
             words.pop()
         return " ".join(words)
@@ -217,6 +219,8 @@ def main():
         parser.error(f"there is no part called {unknown.pop()}")
     options.rounds = options.rounds or {"cpu": 3, "cuda": 30}[options.device]
     options.requests = options.requests or {"cpu": 48, "cuda": 960}[options.device]
+    os.environ["ORT_INTRA_OP_NUM_THREADS"] = str(cpu_threads())  # the same for every contestant
+    torch.set_num_threads(cpu_threads())
     print(f"laya {laya.__version__}, onnxruntime {ort.__version__}, {cpu_threads()} threads")
     for part in options.parts:
         checkpoint = options.checkpoint or stand_in(part, options.cache)

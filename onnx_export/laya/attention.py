@@ -67,7 +67,7 @@ class _Bands(NamedTuple):
     queries: str  # [bands, queries] positions
     keys: str  # [bands, keys] positions
     bias: str
-    count: str  # [1]: rows times bands
+    batch: str  # [1]: rows times bands
 
 
 class Banded(Attention):
@@ -83,7 +83,7 @@ class Banded(Attention):
             return self._attend(qkv, heads)
         graph, bands = self.graph, self._bands(reach)
         rest = graph.constant([-1]), graph.op("Shape", qkv[0], start=2)
-        by_band = graph.op("Concat", bands.count, *rest, axis=0)
+        by_band = graph.op("Concat", bands.batch, *rest, axis=0)
         by_row = graph.op("Concat", graph.op("Shape", self.tokens, end=1), *rest, axis=0)
         banded = [
             graph.op("Reshape", graph.op("Gather", x, positions, axis=1), by_band)

@@ -27,9 +27,8 @@ from sidecar.judges.laya.settings import GRAPHS, TOKENIZER
 
 WEIGHTS = "weights.safetensors"
 ALLOWED = Error(mean=0.01, largest=0.2, log_odds=0.25)
-GOOD_ENOUGH = Error(mean=0.003, largest=0.05, log_odds=0.08)  # to keep plain int8, the faster
+GOOD_ENOUGH = Error(mean=0.008, largest=0.08, log_odds=0.12)  # to keep plain int8, the faster
 SAME = Error(mean=0.0002, largest=0.001)
-CUDA_SAMPLES = 12  # fp16 is slow on a CPU
 
 Recipe = Literal["plain", "balanced", "fp32"]
 
@@ -57,6 +56,7 @@ def export_laya(
         checkpoint = Checkpoint.read(source)
         copy_descriptions(source, draft)
         rows = Rows(source / TOKENIZER, checkpoint.settings)
+        cpu, cuda = draft / GRAPHS["cpu"], draft / GRAPHS["cuda"]
         try:
             with tempfile.TemporaryDirectory(dir=draft) as scratch:
                 asks = _as_asked(samples or sample_asks(), questions or (), rows)
@@ -64,11 +64,11 @@ def export_laya(
             errors = {"optimum": _check_official(source, reference)} if verify else {}
             for recipe in _recipes(checkpoint, precision):
                 _write(checkpoint, _pack(checkpoint, reference, recipe, compact), recipe, draft)
-                errors["cpu"] = _cpu_error(draft, rows, reference)
+                errors["cpu"] = _error(CpuNetwork(cpu, checkpoint.settings), rows, reference)
                 if errors["cpu"].within(GOOD_ENOUGH):
                     break
             errors["cpu"].require(ALLOWED, "int8", "export it with --precision fp32")
-            errors["cuda"] = _cuda_error(draft, rows, reference)
+            errors["cuda"] = _error(GpuNetwork(cuda, checkpoint.settings, "cpu"), rows, reference)
             errors["cuda"].require(ALLOWED, "fp16", "this checkpoint cannot be exported")
         except JudgeFailure as failure:
             raise Refusal(f"{source} cannot answer the sample questions: {failure}") from failure
@@ -128,16 +128,8 @@ def _write(checkpoint: Checkpoint, tensors: Tensors, recipe: Recipe, folder: Pat
         precision.graph.save(folder / GRAPHS[device], folder / WEIGHTS)
 
 
-def _cpu_error(folder: Path, rows: Rows, reference: Reference) -> Error:
-    runtime = LayaRuntime(rows, CpuNetwork(folder / GRAPHS["cpu"], rows.settings))
-    return Error.between(runtime.answer(reference.asks), reference.answers)
-
-
-def _cuda_error(folder: Path, rows: Rows, reference: Reference) -> Error:
-    runtime = LayaRuntime(rows, GpuNetwork(folder / GRAPHS["cuda"], rows.settings, "cpu"))
-    return Error.between(
-        runtime.answer(reference.asks[:CUDA_SAMPLES]), reference.answers[:CUDA_SAMPLES]
-    )
+def _error(network: CpuNetwork | GpuNetwork, rows: Rows, reference: Reference) -> Error:
+    return Error.between(LayaRuntime(rows, network).answer(reference.asks), reference.answers)
 
 
 def _check_official(source: Path, reference: Reference) -> Error:

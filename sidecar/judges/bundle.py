@@ -4,9 +4,11 @@ The proxy process reads manifests, so nothing here imports numpy or onnxruntime.
 """
 
 import hashlib
+import os
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -18,7 +20,7 @@ from sidecar.core.questions import Question
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-_DRAFT = ".draft"
+_SCRATCH = ".scratch"
 
 Kind = Literal["laya", "letters"]
 Settings = TypeVar("Settings")
@@ -115,31 +117,53 @@ class Bundle(Struct, frozen=True):
 def staged(folder: Path) -> Iterator[Path]:
     """A draft, whose files take the place of the folder's only if the block succeeds.
 
-    The draft is inside the folder, which may be a mount point.
+    The draft is inside the folder, which may be a mount point. Its parent is free for scratch.
     """
-    draft, is_new = folder / _DRAFT, not folder.exists()
+    draft, is_new = folder / _SCRATCH / "draft", not folder.exists()
     try:
-        replaced = _replaceable_files(folder)
-        shutil.rmtree(draft, ignore_errors=True)  # left by an export that was killed
-        draft.mkdir(parents=True)
-        try:
-            yield draft
-            for path in replaced:
-                path.unlink()
-            # The manifest goes first, so that an interruption leaves a bundle that can be replaced.
-            for name in sorted(_files(draft), key=lambda name: name != MANIFEST):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).replace(folder / name)
-            is_new = False
-        finally:
-            shutil.rmtree(folder if is_new else draft)
+        folder.mkdir(parents=True, exist_ok=True)
+        with _alone_in(folder):
+            replaced = _replaceable_files(folder)
+            shutil.rmtree(draft.parent, ignore_errors=True)  # left by an export that was killed
+            draft.mkdir(parents=True)
+            try:
+                yield draft
+                _publish(draft, folder, replaced)
+                is_new = False
+            finally:
+                shutil.rmtree(folder if is_new else draft.parent)
     except OSError as error:
         raise Refusal(f"cannot write the bundle {folder}: {error}") from error
 
 
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refusal(f"another export is writing {folder}; wait for it") from None
+            except OSError:
+                pass  # NFS cannot lock a folder
+        yield
+
+
+def _publish(draft: Path, folder: Path, replaced: list[Path]) -> None:
+    for path in replaced:
+        path.unlink()
+    # The manifest goes first, so that an interruption leaves a bundle that can be replaced.
+    for name in sorted(_files(draft), key=lambda name: name != MANIFEST):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).replace(folder / name)
+
+
 def _replaceable_files(folder: Path) -> list[Path]:
     """Only a bundle's own files are ever replaced, so that none of the user's is lost."""
-    present = {name for name in _files(folder) if not name.startswith(f"{_DRAFT}/")}
+    present = {name for name in _files(folder) if not name.startswith(f"{_SCRATCH}/")}
     ours = {MANIFEST, *Bundle.read(folder).manifest.files} if MANIFEST in present else set()
     if others := present - ours:
         raise Refusal(f"{folder / min(others)} is no part of a bundle; choose another folder")

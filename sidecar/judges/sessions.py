@@ -36,10 +36,8 @@ _CUDA_OPTIONS = {
     "use_tf32": "0",
 }
 _OUT_OF_MEMORY = ("out of memory", "failed to allocate", "alloc_failed", "available memory of")
-_GPU_INSTALL = (
-    "run `pip uninstall -y onnxruntime onnxruntime-gpu`, "
-    'then `pip install "onnxruntime-gpu[cuda,cudnn]"`'
-)
+_GPU_PACKAGE = '"onnxruntime-gpu[cuda,cudnn]"'
+_GPU_INSTALL = f"run `pip uninstall -y onnxruntime onnxruntime-gpu; pip install {_GPU_PACKAGE}`"
 # A model of one node: y = MatMulInteger(a, b), for square matrices of uint8 and int8.
 _INT8_PRODUCT = bytes.fromhex(
     "08093a640a1a0a01610a0162120179220d4d61744d756c496e74656765723a001201675a150a016112100a0e"
@@ -72,7 +70,7 @@ def on_device(device: Device, load: Callable[[Target], Model]) -> Model:
 
 
 def open_session(
-    graph: Path, target: Target, options: ort.SessionOptions | None = None
+    graph: Path | bytes, target: Target, options: ort.SessionOptions | None = None
 ) -> ort.InferenceSession:
     """A session that runs on the target and nowhere else."""
     options = options or ort.SessionOptions()
@@ -88,7 +86,8 @@ def open_session(
     session = ort.InferenceSession(graph, options, [provider], enable_fallback=False)
     if session.get_providers()[0] != PROVIDERS[target]:
         raise Refusal(
-            "ONNX Runtime could not start CUDA; check the GPU and its driver (nvidia-smi)"
+            "ONNX Runtime could not start CUDA; check that `nvidia-smi` works, "
+            f"and that {_GPU_PACKAGE} is installed with its extras"
         )
     return session
 
@@ -130,6 +129,7 @@ def _prepare_cuda() -> None:
         raise Refusal(f"onnxruntime and onnxruntime-gpu overwrite each other; {_GPU_INSTALL}")
     with contextlib.redirect_stdout(sys.stderr):  # it prints, and stdout may carry a protocol
         ort.preload_dlls()
+    open_session(_INT8_PRODUCT, "cuda")  # finding out with a large model takes gigabytes
 
 
 def _installed(distribution: str) -> bool:

@@ -120,3 +120,12 @@ def test_reading_a_manifest_loads_no_numerical_library(tmp_path):
     )
     modules = json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path]))
     assert not {"numpy", "onnxruntime", "tokenizers"} & set(modules)
+
+
+def test_two_exports_never_write_one_folder(tmp_path):
+    with staged(tmp_path) as draft:
+        (draft / "weights").touch()
+        with pytest.raises(Refusal, match="another export"):
+            write(tmp_path)
+        Bundle.seal(draft, Manifest(kind="laya", name="first"))
+    assert list(Bundle.read(tmp_path).manifest.files) == ["weights"]

@@ -25,6 +25,7 @@ def installed(monkeypatch):
     def pretend(*names):
         monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [name in names])
         monkeypatch.setattr(sessions.ort, "preload_dlls", lambda: print("preloaded"))
+        monkeypatch.setattr(sessions, "open_session", lambda *_: None)
 
     return pretend
 

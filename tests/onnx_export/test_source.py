@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -25,13 +26,14 @@ COMMITS = {
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlsplit(self.path).path.removeprefix("/api/models")
-        _, owner, name, verb, revision, *rest = path.split("/")
+        _, owner, name, verb, revision, *rest = f"{path}////".split("/")
+        file = "/".join(filter(None, rest))
         commit, files = COMMITS.get((f"{owner}/{name}", revision)), self.server.files
         if not commit:
             return self.send_error(404)
         if verb == "resolve":
-            self.server.fetched.add("/".join(rest))
-            body = files["/".join(rest)]
+            self.server.fetched.add(file)
+            body = files[file]
         elif verb == "tree":
             tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": n} for n in files]
             body = json.dumps(tree).encode()
@@ -83,7 +85,7 @@ def test_a_tag_is_recorded_as_its_commit(hub, tmp_path):
 def test_a_failed_download_is_one_clear_message(hub, tmp_path):
     done = graygate("export", "someone/missing", tmp_path / "bundle", check=False)
     assert done.returncode == 1
-    assert "downloading it from the hub failed: 404" in done.stderr
+    assert re.search("downloading it from the hub failed: .*404", done.stderr)
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "bundle").exists()
 
