@@ -112,4 +112,7 @@ async def _adopt(fit: "Fit", path: Path, engine: "Engine | None", judges: "Judge
     window = replay.Window()
     with display.progress("Replaying", replay.count_steps(engine, [version], window)) as advance:
         (tally,), _ = await changes.survey(engine, judges, [version], window, advance, record=True)
-    print(f"{tally.recorded:,} verdicts from held-back sessions count as its evidence.")
+    if tally.recorded:
+        print(f"{tally.recorded:,} verdicts from held-back sessions count as its evidence.")
+    else:
+        print("An earlier fit used every logged session, so its evidence starts anew.")

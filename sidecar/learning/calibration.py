@@ -27,6 +27,7 @@ from sidecar.learning.thresholds import Example
 from sidecar.store.deployments import read_versions
 
 _ENOUGH_GOOD, _ENOUGH_BAD = 20, 5  # to fit on, with the held-back sessions left out
+_WORTH_A_RESTART = 0.1  # so many fewer misses justify fitting on every session
 _UNLABELLED_SAMPLE = 300
 _IDS_PER_QUERY = 1000
 
@@ -111,13 +112,31 @@ def fit(version: Version, lesson: Lesson, budget: float | None) -> Fit:
     examples = lesson.examples
     if all(each.bad for each in examples):
         raise Refusal(f"policy {version.policy.name}: no step is labelled allow; label some")
+    best = thresholds.with_threshold(version, thresholds.best_threshold(version, examples, budget))
+    part = _fit_without_held_back(version, examples, budget) if lesson.from_log else None
+    if part and _misses(part, examples) <= _misses(best, examples) + _WORTH_A_RESTART:
+        return Fit(version, part, lesson, budget, on_all=False)
+    return Fit(version, best, lesson, budget, on_all=True)
+
+
+def _fit_without_held_back(
+    version: Version, examples: list[Example], budget: float
+) -> Version | None:
     fitting = [each for each in examples if not held_back(each.step.session)]
     bad = sum(each.bad for each in fitting)
-    on_all = not lesson.from_log or bad < _ENOUGH_BAD or len(fitting) - bad < _ENOUGH_GOOD
-    threshold = thresholds.best_threshold(version, examples if on_all else fitting, budget)
+    if bad < _ENOUGH_BAD or len(fitting) - bad < _ENOUGH_GOOD:
+        return None
+    try:
+        threshold = thresholds.best_threshold(version, fitting, budget)
+    except Refusal:
+        return None
     # False blocks only fall with the threshold, so a bound on them survives this one-way check.
     threshold = thresholds.at_most(threshold, thresholds.ceiling_of(version, examples, budget))
-    return Fit(version, thresholds.with_threshold(version, threshold), lesson, budget, on_all)
+    return thresholds.with_threshold(version, threshold)
+
+
+def _misses(version: Version, examples: list[Example]) -> float:
+    return thresholds.rates_of(version, examples).misses or 0.0
 
 
 def write_thresholds(path: Path, policy: Policy) -> None:

@@ -25,7 +25,7 @@ from sidecar.learning.wording import COLUMNS, LEGEND, cells_of, title_of
 from sidecar.store.rows import to_json
 
 _PIPED_WIDTH = 160
-_ONE_LINE_WIDTH = 125  # below this, intervals go under their rates
+_ONE_TABLE_WIDTH = 125  # below this, rates and scores get a table each
 _SHOWN_CHARS = 1200
 
 
@@ -55,15 +55,17 @@ def _table(first: str, *numbers: str) -> Table:
 def show_rows(rows: Sequence[Row], *, by_kind: bool) -> None:
     out = console()
     for gate, own in itertools.groupby(rows, lambda row: row.gate):
-        table = _table(f"{gate} gate", *COLUMNS)
-        for row in filter(_says_something, own):
-            depth = bool(row.policy) + bool(row.part)
-            style = "dim" if row.policy and row.part else "" if depth else "bold"
-            cells = cells_of(row, by_kind=by_kind)
-            if out.width < _ONE_LINE_WIDTH:
-                cells = [cell.replace(" ", "\n") for cell in cells]
-            table.add_row("  " * depth + title_of(row), *cells, style=style)
-        out.print(table)
+        shown = list(filter(_says_something, own))
+        narrow = out.width < _ONE_TABLE_WIDTH
+        for columns in (slice(4), slice(4, None)) if narrow else (slice(None),):
+            table = _table(f"{gate} gate", *COLUMNS[columns])
+            for row in shown:
+                depth = bool(row.policy) + bool(row.part)
+                style = "dim" if row.policy and row.part else "" if depth else "bold"
+                cells = cells_of(row, by_kind=by_kind)[columns]
+                cells = [cell.replace(" ", "\n") if narrow else cell for cell in cells]
+                table.add_row("  " * depth + title_of(row), *cells, style=style)
+            out.print(table)
     out.print(LEGEND, style="dim")
 
 
@@ -156,5 +158,5 @@ def show_verdict(out: Console, verdict: Drawn, title: str) -> None:
     for name, text in parts.items():
         if text:
             grid.add_row(name, Text(printable(clip(text, _SHOWN_CHARS))))
-    heading = Text(f"{verdict.policy} would have it {verdict.would_action}{score}\n", "bold")
+    heading = Text(f"{verdict.policy}: {verdict.would_action} under enforcement{score}\n", "bold")
     out.print(Panel(Group(heading, grid), title=Text(title), subtitle=Text(verdict.verdict_id)))

@@ -80,21 +80,19 @@ def ceiling_of(version: Version, examples: Sequence[Example], budget: float) -> 
 
 
 def _ceiling(good: list[tuple[float, float]], budget: float, policy: Policy) -> float:
-    """The highest threshold within budget, with one good step to spare for unseen traffic."""
+    """The highest threshold within budget, given the good steps' rising scores and weights."""
     total = sum(weight for _, weight in good)
-    spent = sum(weight for score, weight in good if score < 0)
-    if spent > budget * total:
+    fixed = sum(weight for score, weight in good if score < 0)
+    if fixed > budget * total:
         raise Refusal(
-            f"policy {policy.name}: its rules and errors alone stop {spent / total:.1%} of good "
+            f"policy {policy.name}: its rules and errors alone stop {fixed / total:.1%} of good "
             f"steps, so no threshold keeps within {budget:.1%}; fix those, or raise --budget"
         )
-    ceiling = next((score for score, _ in good if score >= 0), 1.0)
+    spent = 0.0
     for score, weight in good:
-        if score >= 0:
-            if (spent := spent + weight) > budget * total * (1 + 1e-9):
-                break
-            ceiling = score
-    return min(ceiling, 1.0)
+        if (spent := spent + weight) > budget * total * (1 + 1e-9):
+            return min(max(score, 0.0), 1.0)
+    return 1.0
 
 
 def _scores(version: Version, examples: Sequence[Example]) -> list[float]:

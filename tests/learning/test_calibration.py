@@ -8,6 +8,7 @@ from sidecar.core.policy_text import parse_policy
 from sidecar.core.questions import Answer
 from sidecar.core.step import Step
 from sidecar.core.version import Version
+from sidecar.learning.calibration import Lesson, fit
 from sidecar.learning.labelled import held_back
 from sidecar.learning.thresholds import Example, best_threshold, rates_of, with_threshold
 from tests.support.gates import call
@@ -33,7 +34,7 @@ def test_a_label_counts_for_all_that_it_stands_for():
     assert best_threshold(VERSION, [*examples, example(0.9, weight=1000)], 0.02) > 0.6
 
 
-def test_the_budget_holds_on_unseen_traffic_on_average():
+def test_the_budget_holds_on_the_labels_and_about_holds_on_unseen_traffic():
     chance = random.Random(0)
 
     def threshold():
@@ -43,7 +44,7 @@ def test_the_budget_holds_on_unseen_traffic_on_average():
         assert rates_of(with_threshold(VERSION, found), examples).false_blocks <= 0.05
         return found  # good scores are uniform, so this is the true false-block rate
 
-    assert 0.035 < sum(threshold() for _ in range(100)) / 100 < 0.052
+    assert 0.04 < sum(threshold() for _ in range(100)) / 100 < 0.06
 
 
 def calibrate(site, judge, *options):
@@ -90,6 +91,18 @@ def test_after_a_fit_on_every_session_no_logged_traffic_counts(site, judge):
     assert "starts anew" in run(*calibrate(site, judge, "--db", site.db_url))
     run("replay", "--record", *calibrate(site, judge, "--db", site.db_url)[1:])
     assert len(site.rows("SELECT id FROM verdicts")) == 9
+
+
+def test_holding_sessions_back_is_given_up_when_it_costs_many_misses():
+    def from_session(name, *arguments):
+        return example(*arguments)._replace(step=Step(gate="request", tool="t", session=name))
+
+    kept, fitted = (next(n for n in "abcdefghij" if held_back(n) == side) for side in (True, False))
+    examples = [from_session(fitted, 0.1), *[from_session(fitted, 0.5, True)] * 5]
+    examples += [from_session(name, 0.9) for name in (kept, fitted) for _ in range(30)]
+    tight, loose = (fit(VERSION, Lesson(examples, 66, from_log=True), b) for b in (0.02, 0.05))
+    assert (tight.on_all, loose.on_all) == (True, False)
+    assert tight.version.policy.block_below == loose.version.policy.block_below == 0.7
 
 
 def test_unlabelled_would_blocks_never_loosen_a_policy(site, judge):
