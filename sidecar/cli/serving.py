@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+from sidecar.cli.controlling import Controlling, open_controller
 from sidecar.cli.judge import export_laya_on_first_use
 from sidecar.cli.logs import LogFormat, set_up_logging
 from sidecar.cli.options import DEFAULT_DB, Db, Judging, option, parse_address
@@ -31,7 +32,7 @@ Admin = Annotated[
 
 
 @dataclasses.dataclass(frozen=True)
-class Serving:
+class Serving(Controlling):
     db: Db = DEFAULT_DB
     scope: Annotated[str, option("scope", "The name that modes are kept under.")] = "default"
     purpose: Annotated[str | None, option("purpose", "What this agent is for.")] = None
@@ -85,6 +86,7 @@ async def open_sidecar(
     from sidecar.console.checks import check_routes
     from sidecar.gate.control import Place
     from sidecar.gate.conversations import Conversations
+    from sidecar.gate.folder import DEFAULT_POLICIES
     from sidecar.gate.opening import open_gate
 
     set_up_logging(serving.log_format)
@@ -104,6 +106,11 @@ async def open_sidecar(
                 stamp=stamp,
             )
         )
+        if serving.policy_set is None:  # in a fleet, the console runs every scope's rollout
+            queries, folder = gate.logbook.queries, judging.policies or DEFAULT_POLICIES
+            await stack.enter_async_context(
+                open_controller(serving, queries, gate.judges, serving.scope, folder)
+            )
         bound = None
         if admin_address:
             app = web.Application()
