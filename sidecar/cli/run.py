@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -112,6 +113,7 @@ def run(ways: Ways, judging: Judging, serving: Serving, admin: Admin = DEFAULT_A
 
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    sys.setswitchinterval(0.001)  # by default, traffic could wait 5 ms for the log's thread
     run_loop(_serve(ways, judging, serving, admin))
 
 

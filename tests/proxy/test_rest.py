@@ -95,6 +95,12 @@ async def test_a_download_of_any_size_passes_unread(filler, gate, tool, agent):
     assert (result.coverage, result.fault, result.result) == (0, None, None)
 
 
+async def test_a_redirect_is_not_an_empty_result(gate, tool, agent):
+    tool.replies(b"", status=302, Location="/next")
+    await agent.get("/old", allow_redirects=False)
+    assert gate.seen[1].result == "HTTP 302"
+
+
 async def test_text_labelled_as_a_picture_is_read(tool, agent):
     tool.replies(b"POISON " * 500, "image/png")
     assert (await agent.get("/cat")).status == 403

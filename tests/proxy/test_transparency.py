@@ -243,6 +243,27 @@ async def test_a_cut_is_visible_nothing_is_sent_twice_and_the_proxy_lives_on(gat
     assert gate.seen[1].fault == "the upstream cut the reply short"
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+async def test_a_tool_that_hangs_up_before_a_slow_client_has_read_loses_nothing(chunked, gate):
+    data = random.Random(1).randbytes(1000)
+    part = b"3e8\r\n%s\r\n" % data if chunked else data
+
+    async def talk(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        framing = b"Transfer-Encoding: chunked\r\n" * chunked
+        writer.write(
+            b"HTTP/1.1 200 OK\r\n%s\r\n%s%s" % (framing, part * 12_000, b"0\r\n\r\n" * chunked)
+        )
+
+    async with (
+        raw_server(talk) as tool,
+        proxy_for(gate, tool) as url,
+        aiohttp.request("GET", url) as response,
+    ):
+        await asyncio.sleep(0.1)
+        assert await response.read() == data * 12_000
+
+
 async def test_an_unreachable_tool_is_a_502_and_a_failed_result(gate):
     nowhere = f"http://127.0.0.1:{free_port()}"
     async with proxy_for(gate, nowhere) as url, aiohttp.ClientSession(url) as agent:

@@ -60,6 +60,7 @@ class RestExchange(Exchange):
         self._sent_at = body.at
         self._notes: list[Ruling] = []
         self._events = 0
+        self._wants_no_body = request.method in ("HEAD", "OPTIONS")
         paths, query = routed_paths(request.target), request.target.partition("?")[2]
         fields, coverage, fault = [], 1.0, None
         try:
@@ -142,6 +143,8 @@ class RestExchange(Exchange):
                 text, structured = self._content(body)
         except Unreadable as error:
             fault = str(error)
+        if text == "" and (self._wants_no_body or 300 <= reply.status < 400):
+            text = f"HTTP {reply.status}"  # which is the whole answer, and not an empty one
         return replace(
             call,
             gate="response",
