@@ -22,6 +22,10 @@ class Panel(Struct, frozen=True, omit_defaults=True):
     second: JudgeRef | None = None
 
 
+def deciding_part(policy: Policy) -> Policy:
+    return structs.replace(policy, description=None, mode=None, rollout=Rollout())
+
+
 class Version(Struct, frozen=True, omit_defaults=True, dict=True):
     policy: Policy
     panel: Panel = Panel()
@@ -29,8 +33,7 @@ class Version(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @functools.cached_property
     def id(self) -> str:
-        deciding = structs.replace(self.policy, description=None, mode=None, rollout=Rollout())
-        document = msgspec.json.encode(structs.replace(self, policy=deciding))
+        document = msgspec.json.encode(structs.replace(self, policy=deciding_part(self.policy)))
         return hashlib.sha256(document).hexdigest()[:16]
 
     @functools.cached_property

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 
+import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
 from sidecar.core.decide import Verdict, decide
@@ -31,7 +32,7 @@ class Backlog:
         self._scope = scope
         self._judges = judges
         self._logbook = logbook
-        self._versions: dict[str, Version | None] = {}
+        self._versions: dict[str, Version] = {}
         self._claimed: set[str] = set()
         self._outage = Outage("judging the backlog")
 
@@ -73,7 +74,7 @@ class Backlog:
         await self._lease(time.time() + backlog.LEASE_SECONDS)
         if self._scope is not None:
             stale_before = time.time() - STALE_SECONDS
-            pending, skipped = await self._logbook.queries.run(
+            pending, skipped = await self._logbook.bulk.run(
                 backlog.shed, self._scope, MAX_BACKLOG, stale_before
             )
             metrics.BACKLOG.set(pending)
@@ -81,27 +82,39 @@ class Backlog:
 
     async def _lease(self, until: float | None) -> None:
         if self._claimed:
-            await self._logbook.queries.run(backlog.lease, list(self._claimed), until)
+            await self._logbook.bulk.run(backlog.lease, list(self._claimed), until)
 
     async def _work_once(self, model: str) -> bool:
-        claims = await self._logbook.queries.run(backlog.claim, self._scope, model, time.time())
+        claims = await self._logbook.bulk.run(backlog.claim, self._scope, model, time.time())
         rows = [row for claim in claims for row in claim.verdicts]
         await self._fetch_versions({row.policy_version for row in rows} - self._versions.keys())
         self._claimed.update(row.id for row in rows)
-        await asyncio.gather(*map(self._judge, claims))
+        await asyncio.gather(*map(self._settle, claims))
         return bool(claims)
 
     async def _fetch_versions(self, ids: set[str]) -> None:
+        """One that cannot be had is asked for again, since its judge may start the next time."""
         if ids:
-            stored = await self._logbook.queries.run(read_versions, ids)
-            for id in ids:
-                usable = id in stored and await self._judges.can_serve(stored[id])
-                self._versions[id] = stored[id] if usable else None
+            for id, version in (await self._logbook.bulk.run(read_versions, ids)).items():
+                if await self._judges.can_serve(version):
+                    self._versions[id] = version
+
+    async def _settle(self, claim: backlog.Claim) -> None:
+        try:
+            await self._judge(claim)
+        except Exception:
+            structlog.get_logger().exception("cannot judge a step", step=claim.step.id)
+            for row in claim.verdicts:
+                if row.verdict == "pending":
+                    row.verdict, row.reason = "skipped", backlog.DAMAGED
+                    metrics.SKIPPED.inc()
+        self._logbook.writer.batch.settled += claim.verdicts
+        self._claimed.difference_update(row.id for row in claim.verdicts)
 
     async def _judge(self, claim: backlog.Claim) -> None:
         rows, matters = [], []
         for row in claim.verdicts:
-            if version := self._versions[row.policy_version]:
+            if version := self._versions.get(row.policy_version):
                 rows.append(row)
                 matters.append(Matter(version, evidence_from(row.evidence).screening))
             else:
@@ -112,10 +125,9 @@ class Backlog:
             verdict = decide(matter.version, claim.step, evidence)
             row.conclude(verdict, evidence, sum(each.ms for each in evidence.opinions), acted=False)
             metrics.count_verdict(row)
-            if row.mode == "enforce" and verdict.action in ("held", "blocked"):
+            went_on = row.mode == "enforce" and not matter.screening.wait
+            if went_on and verdict.action in ("held", "blocked"):
                 self._logbook.writer.batch.events.append(_late_block(row, verdict))
-        self._logbook.writer.batch.settled += claim.verdicts
-        self._claimed.difference_update(row.id for row in claim.verdicts)
 
 
 def _late_block(row: VerdictRow, verdict: Verdict) -> Event:

@@ -1,5 +1,6 @@
 """What a proxy last knew of the modes, kept on disk for a start while the database is down."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -7,6 +8,7 @@ import structlog
 from msgspec import Struct
 
 from sidecar.core.modes import Order
+from sidecar.core.policy import Policy
 from sidecar.core.version import Version
 
 log = structlog.get_logger()
@@ -34,10 +36,10 @@ def recall(path: Path) -> Known | None:
         return None
 
 
-def remember(path: Path, known: Known) -> None:
-    draft = path.with_suffix(".draft")
+def remember(path: Path, known: Known | list[Policy]) -> None:
+    draft = path.with_suffix(f".{os.getpid()}.draft")  # proxies may share a state folder
     try:
         draft.write_bytes(msgspec.json.encode(known))
         draft.replace(path)
     except OSError as error:
-        log.warning("cannot keep the modes on disk", cause=error.strerror)
+        log.warning("cannot keep policies and modes on disk", cause=error.strerror)

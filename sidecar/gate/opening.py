@@ -6,7 +6,7 @@ import hashlib
 import os
 import secrets
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from sidecar.core.errors import Refusal
@@ -17,7 +17,7 @@ from sidecar.gate.folder import PolicySource
 from sidecar.gate.gate import Gate
 from sidecar.gate.judges import Judges
 from sidecar.gate.known import Known, recall
-from sidecar.store.logbook import open_logbook, state_file
+from sidecar.store.logbook import Logbook, open_logbook, state_file
 from sidecar.store.tasks import in_background
 
 _LAST_JUDGING_SECONDS = 2.0
@@ -43,7 +43,7 @@ def load_key(state: Path) -> bytes:
 @contextlib.asynccontextmanager
 async def open_gate(
     place: Place,
-    source: PolicySource,
+    source: PolicySource | Callable[[Logbook], PolicySource],
     judges: Judges,
     *,
     db: str,
@@ -52,12 +52,14 @@ async def open_gate(
     redact_personal: bool = False,
     stamp: Known | None = None,
 ) -> AsyncIterator[Gate]:
-    """`stamp` gives the modes to start with if neither the database nor an earlier run does."""
+    """A fleet's sidecar has a `stamp`: the modes to start with if neither the database nor an
+    earlier run gives any. Its role may not migrate, and its policies come through the log."""
     key = load_key(state)
     redactor = Redactor(key, redact_personal)
     known_file = None if db.startswith("sqlite") else state_file(state, db, place.scope, ".json")
     known = (known_file and recall(known_file)) or stamp or Known()
-    async with judges, open_logbook(db, state, place.scope) as logbook:
+    async with judges, open_logbook(db, state, place.scope, migrate=stamp is None) as logbook:
+        source = source(logbook) if callable(source) else source
         control = Control(place, source, judges, logbook, redactor.text, known, known_file)
         gate = Gate(place, control, judges, logbook, redactor, key, purpose)
         backlog = Backlog(place.scope, judges, logbook)

@@ -10,6 +10,7 @@ from sidecar.store.rows import VerdictRow, step_from
 from sidecar.store.tables import IS_PENDING, stamp, step_log, verdict_log
 
 LEASE_SECONDS = 15.0
+DAMAGED = "its rows are damaged"  # they must not hold up a worker that other scopes share
 _CLAIM_VERDICTS = 64
 _CLAIM_BYTES = 4 * 2**20
 
@@ -27,6 +28,7 @@ def claim(connection: Connection, scope: str | None, model: str, now: float) -> 
     offered = connection.execute(
         select(_log.id, _log.step_id, step_log.c.size)
         .join_from(verdict_log, step_log, step_log.c.id == _log.step_id)
+        .where(step_log.c.scope == _log.scope)  # or a reason could quote another namespace's step
         .where(*_pending_in(scope), _log.model == model, unclaimed)
         .order_by(_log.id)
         .limit(_CLAIM_VERDICTS)
@@ -48,8 +50,13 @@ def claim(connection: Connection, scope: str | None, model: str, now: float) -> 
     for row in won:
         fields: dict[str, Any] = row._asdict() | {"created_at": stamp(row.created_at)}
         verdicts.setdefault(row.step_id, []).append(VerdictRow(**fields))
-    rows = connection.execute(select(step_log).where(step_log.c.id.in_(verdicts)))
-    return [Claim(step_from(row), verdicts[row.id]) for row in rows]
+    claims = []
+    for row in connection.execute(select(step_log).where(step_log.c.id.in_(verdicts))).all():
+        try:
+            claims.append(Claim(step_from(row), verdicts[row.id]))
+        except (ValueError, RecursionError):
+            _skip(connection, DAMAGED, IS_PENDING, _log.step_id == row.id)
+    return claims
 
 
 def lease(connection: Connection, ids: list[str], until: float | None) -> None:

@@ -26,14 +26,15 @@ log = structlog.get_logger()
 
 
 class Logbook:
-    """`writer` takes rows, and `queries` runs all other database work."""
+    """`writer` takes rows. `bulk` runs what may have to wait for the large tables, and `queries`
+    the rest, so that a mode change or a held call never queues behind that."""
 
-    def __init__(self, database: Engine, spool: Engine | None) -> None:
+    def __init__(self, database: Engine, spool: Engine | None, migrate: bool = True) -> None:
         self.queries = Lane(database)
         self._spool = spool
-        self._prepared = False
+        self._prepared = not migrate
         self._writing = Lane(spool or database)
-        self._shipping = Lane(database)
+        self.bulk = Lane(database)
         self._spooled = asyncio.Event()
         self._listeners: list[asyncio.Event] = []
         if spool:
@@ -51,7 +52,8 @@ class Logbook:
             listener.set()
 
     async def prepare(self) -> None:
-        await self.queries.call(lambda: schema.upgrade(self.queries.engine))
+        if not self._prepared:
+            await self.queries.call(lambda: schema.upgrade(self.queries.engine))
         self._prepared = True
 
     async def keep_shipping(self) -> None:
@@ -59,14 +61,13 @@ class Logbook:
         while self._spool:
             self._spooled.clear()
             with outage:
-                if not self._prepared:
-                    await self.prepare()
+                await self.prepare()
                 await self._ship_all()
             await (asyncio.sleep(RETRY_SECONDS) if outage.ongoing else self._spooled.wait())
 
     async def _ship_all(self) -> None:
         if spool := self._spool:
-            while await self._shipping.call(lambda: ship(spool, self._shipping.engine)):
+            while await self.bulk.call(lambda: ship(spool, self.bulk.engine)):
                 self._tell_listeners()
 
     async def flush(self) -> None:
@@ -78,7 +79,7 @@ class Logbook:
             log.warning("rows stay in the spool until the next start")
 
     def close(self) -> None:
-        for lane in (self.queries, self._writing, self._shipping):
+        for lane in (self.queries, self._writing, self.bulk):
             lane.close()
             lane.engine.dispose()
 
@@ -90,10 +91,13 @@ def state_file(state: Path, url: str, scope: str, suffix: str) -> Path:
 
 
 @contextlib.asynccontextmanager
-async def open_logbook(url: str, state: Path, scope: str) -> AsyncIterator[Logbook]:
+async def open_logbook(
+    url: str, state: Path, scope: str, *, migrate: bool = True
+) -> AsyncIterator[Logbook]:
     database = connect(url)
     local = database.dialect.name == "sqlite"
-    logbook = Logbook(database, None if local else open_spool(state_file(state, url, scope, ".db")))
+    spool = None if local else open_spool(state_file(state, url, scope, ".db"))
+    logbook = Logbook(database, spool, migrate)
     with contextlib.closing(logbook):
         create_file(database)
         try:
