@@ -88,7 +88,7 @@ class Desk:
         """It takes all that waits, and hands each result back as soon as it has it."""
         jobs, self._jobs, self._on_thread = self._jobs, deque(), len(self._jobs)
         for job in jobs:
-            back = partial(self._loop.call_soon_threadsafe, self._back_from_thread, job)
+            back = partial(self._loop.call_soon_threadsafe, partial(self._back_from_thread, job))
             self._thread.submit(job.read).add_done_callback(back)
 
     def _back_from_thread(self, job: _Job, work: Future[Any]) -> None:
