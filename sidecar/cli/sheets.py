@@ -18,7 +18,7 @@ _ROWS_MEASURED = 1000
 _TERMINAL_CELL = 100
 _WIDEST_PADDING = 200
 # Where a spreadsheet could begin a cell, which in some locales is after any semicolon or tab.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]{0,64}[=+\-@＝＋－＠])|^(?=\s)")
+_FORMULA = re.compile(r"^(?=\s)|(^|[;\t\r\n])(?=[ \"]{0,64}[=+\-@＝＋－＠])")
 
 
 def write_table(columns: Sequence[str], rows: Rows, out: TextIO) -> None:

@@ -11,15 +11,15 @@ length of the session that a typical step is in if that is more.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
-# The wealth is spread over bets, with most of it on the bold ones that suit a quiet policy.
-_BETS = [(0.97, 0.4), (0.7, 0.2), (0.45, 0.15), (0.25, 0.1), (0.12, 0.06), (0.06, 0.04)]
-_BETS += [(0.06 / 2.5**place, 0.01) for place in range(1, 6)]
+# Each bet has a share of `alpha`, and most goes to the bold one that suits a quiet policy.
+_BETS = [(0.97, 0.5), (0.6, 0.2), (0.3, 0.12), (0.13, 0.08), (0.05, 0.05), (0.02, 0.02)]
+_BETS += [(0.008, 0.01), (0.003, 0.01), (0.001, 0.01)]
 # log(1 + bet * x) >= bet * x - curve * x**2, with `bet**2 / 2` as the curve for x >= 0, and this
 # for x >= -1 (Fan, Grama and Liu, 2015). So a few sums stand for all the sessions.
-_TERMS = [(bet, bet**2 / 2, -math.log1p(-bet) - bet, weight) for bet, weight in _BETS]
+_TERMS = [(bet, bet**2 / 2, -math.log1p(-bet) - bet, share) for bet, share in _BETS]
 _HALVINGS = 20
 
 
@@ -59,23 +59,35 @@ class Sessions(NamedTuple):
         return (self.clean_nn + self.nn) / self.steps
 
 
-def rules_out(sessions: Sessions, rate: float, alpha: float) -> bool:
-    """Whether the sessions show that the true share of wrong steps is below `rate`."""
-    if not sessions.steps:
-        return False
-    scale = max(sessions.worst, sessions.typical_length)
-    gain = (rate * sessions.steps - sessions.wrong) / scale
-    clean = rate**2 * sessions.clean_nn / scale**2
-    other = (rate**2 * sessions.nn - 2 * rate * sessions.nw + sessions.ww) / scale**2
-    wealth = sum(
-        weight * math.exp(min(bet * gain - gentle * clean - steep * other, 100))
-        for bet, gentle, steep, weight in _TERMS
-    )
-    return wealth * alpha >= 1
-
-
 def upper_bound(sessions: Sessions, alpha: float) -> float:
-    return _edge(lambda rate: rules_out(sessions, rate, alpha), unsure=sessions.rate, sure=1.0)
+    """The lowest rate that some bet has won against."""
+    roots = (
+        2 * needed / (slope + math.sqrt(room))
+        for curve, slope, loss, goal in _games(sessions, alpha)
+        if (room := slope**2 - 4 * curve * (needed := loss + goal)) >= 0
+    )
+    return min([1.0, *roots])
+
+
+def growth_needed(sessions: Sessions, rate: float, alpha: float) -> float:
+    """How many times these sessions it takes to bring the bound down to `rate`."""
+    growths = (
+        goal / won
+        for curve, slope, loss, goal in _games(sessions, alpha)
+        if (won := slope * rate - curve * rate**2 - loss) > 0
+    )
+    return min(growths, default=math.inf)
+
+
+def _games(sessions: Sessions, alpha: float) -> Iterator[tuple[float, float, float, float]]:
+    """Each bet's log wealth, which is at least `slope*rate - curve*rate**2 - loss`, and goal."""
+    if sessions.steps:
+        scale = max(sessions.worst, sessions.typical_length)
+        steps, wrong = sessions.steps / scale, sessions.wrong / scale
+        clean_nn, nn, nw, ww = (each / scale**2 for each in sessions[2:6])
+        for bet, gentle, steep, share in _TERMS:
+            curve, slope = gentle * clean_nn + steep * nn, bet * steps + 2 * steep * nw
+            yield curve, slope, bet * wrong + steep * ww, -math.log(alpha * share)
 
 
 def lower_bound(wrong: float, trials: float, alpha: float) -> float:
@@ -83,16 +95,9 @@ def lower_bound(wrong: float, trials: float, alpha: float) -> float:
     if not wrong:
         return 0.0
     seen = min(wrong / trials, 1 - 1e-9)
-
-    def too_low(rate: float) -> bool:
-        gap = seen * math.log(seen / rate) + (1 - seen) * math.log((1 - seen) / (1 - rate))
-        return trials * gap >= -math.log(alpha)
-
-    return _edge(too_low, unsure=seen, sure=0.0)
-
-
-def _edge(ruled_out: Callable[[float], bool], *, unsure: float, sure: float) -> float:
+    low, high = 0.0, seen
     for _ in range(_HALVINGS):
-        middle = (unsure + sure) / 2
-        unsure, sure = (unsure, middle) if ruled_out(middle) else (middle, sure)
-    return sure
+        rate = (low + high) / 2
+        gap = seen * math.log(seen / rate) + (1 - seen) * math.log((1 - seen) / (1 - rate))
+        low, high = (rate, high) if trials * gap >= -math.log(alpha) else (low, rate)
+    return low

@@ -6,10 +6,11 @@ without a label counts as wrong. Only labels drawn at random speak for other ste
 
 import bisect
 import functools
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from sidecar.rollout.bound import Sessions, lower_bound, rules_out, upper_bound
+from sidecar.rollout.bound import Sessions, growth_needed, lower_bound, upper_bound
 from sidecar.store.records import LabelledStop, Record
 
 # 5% in all. The route through a random sample needs two bounds, and the direct route one.
@@ -26,6 +27,7 @@ class FalseBlocks:
         self._groups = [(w, c.sessions, c.steps, c.squares) for w, c in record.clusters.items()]
         self._stops = Sessions.of(self._groups)
         self._suspects = self._less_the_right(record)
+        self._draws = [each for each in self._labels if each.sampling == "random"]
         self.sessions = sum(each.sessions for each in record.clusters.values())
         self.judged = int(self._stops.steps)
         self.stopped = int(self._stops.wrong)
@@ -36,19 +38,18 @@ class FalseBlocks:
     def bound(self) -> float:
         """The 95% upper bound."""
         direct = upper_bound(self._suspects, _DIRECT_ALPHA)
-        sample = _sample_of(self._labels)
-        return min(direct, self._through(sample)) if sample.steps else direct
+        return min(direct, self._through(self._sample)) if self._draws else direct
 
     def proven_above(self, budget: float, labelled_after: float = 0.0) -> bool:
         """Whether labels show the budget to be broken. More traffic can never make this true."""
-        labels = [each for each in self._labels if each.sampling != "hold"]
-        wrong = [each for each in labels if each.label == "allow"]
+        wrong = [each for each in self._labels if each.label == "allow" and each.sampling != "hold"]
         if not any(each.labelled_at > labelled_after for each in wrong):
             return False
         proven: float = len(wrong)
-        if (sample := _sample_of(labels)).steps:
+        if self._draws:
+            sample = _by_session((each, _weight(each)) for each in self._draws)
             trials = sample.steps / sample.typical_length
-            draws = Counter(each.chance for each in labels if each.sampling == "random")
+            draws = Counter(each.chance for each in self._draws)
             drawn_from = max(number / (chance or 1) for chance, number in draws.items())
             share = lower_bound(sample.rate * trials, trials, _PROOF_ALPHA)
             # Those it was drawn from, since stops that came later may be an attacker's doing.
@@ -57,14 +58,14 @@ class FalseBlocks:
 
     def labels_needed(self, budget: float) -> int | None:
         """About how many more stops, labelled as right, would bring the bound within budget."""
-        return _least(self.unlabelled, lambda more: self._holds(budget, right=more))
+        return _least(self.unlabelled, lambda more: self._growth(budget, right=more) <= 1)
 
     def draws_needed(self, budget: float) -> int | None:
         """The same, for labels drawn at random."""
-        sample = _sample_of(self._labels)
-        weight = sample.typical_length if sample.steps else 1.0
+        sample = self._sample
 
         def enough(more: int) -> bool:
+            weight = sample.typical_length if self._draws else self.unlabelled / max(more, 1)
             steps, squares = sample.steps + more * weight, sample.clean_nn + more * weight**2
             return self._through(sample._replace(steps=steps, clean_nn=squares)) <= budget
 
@@ -72,29 +73,42 @@ class FalseBlocks:
 
     def sessions_needed(self, budget: float, *, labelled: bool = False) -> int | None:
         """About how many more sessions like those so far would, with or without every label."""
-        right = self.unlabelled if labelled else 0
-        return _least(
-            self.sessions * _MOST_GROWTH,
-            lambda more: self._holds(budget, right=right, growth=1 + more / self.sessions),
-        )
+        growth = self._growth(budget, right=self.unlabelled if labelled else 0)
+        return max(math.ceil((growth - 1) * self.sessions), 1) if growth < _MOST_GROWTH else None
 
-    def _holds(self, budget: float, *, right: int, growth: float = 1.0) -> bool:
+    def _growth(self, budget: float, *, right: int) -> float:
+        """With so many more stops labelled as right, as if the labels cleared whole sessions."""
         now = self._suspects
-        left = 1 - right / now.wrong if now.wrong else 1.0
-        cleared = (1 - left) * now.nn  # as if the labels cleared whole sessions
-        sums = (now.steps, now.wrong * left, now.clean_nn + cleared)
-        sums += (now.nn * left, now.nw * left, now.ww * left)  # type: ignore[assignment]
-        then = Sessions(*(each * growth for each in sums), worst=now.worst if left else 0.0)
-        return rules_out(then, budget, _DIRECT_ALPHA)
+        left = max(1 - right / now.wrong, 0.0) if now.wrong else 1.0
+        then = Sessions(
+            steps=now.steps,
+            wrong=now.wrong * left,
+            clean_nn=now.clean_nn + now.nn * (1 - left),
+            nn=now.nn * left,
+            nw=now.nw * left,
+            ww=now.ww * left,
+            worst=now.worst if left else 0.0,
+        )
+        return growth_needed(then, budget, _DIRECT_ALPHA)
 
     @functools.cached_property
     def _stop_bound(self) -> float:
         return upper_bound(self._stops, _SAMPLE_ALPHA)
 
+    @functools.cached_property
+    def _sample(self) -> Sessions:
+        """Wrong stops that were picked out could not be drawn, so they stand for themselves."""
+        picked = [
+            each for each in self._labels if each.sampling != "random" and each.label == "allow"
+        ]
+        # Several rounds of draws from the same stops must not stand for more than there are.
+        shrink = min((self.stopped - len(picked)) / (sum(map(_weight, self._draws)) or 1), 1)
+        drawn = ((each, _weight(each) * shrink) for each in self._draws)
+        return _by_session([*drawn, *((each, 1.0) for each in picked)])
+
     def _through(self, sample: Sessions) -> float:
-        """Stops known to be wrong stay outside the sample, which may have been drawn after them."""
-        known = self.wrong / self.judged
-        return known + upper_bound(sample, _SAMPLE_ALPHA) * (self._stop_bound - known)
+        """The share of steps that are stopped, times the share of stops that are wrong."""
+        return max(self._stop_bound * upper_bound(sample, _SAMPLE_ALPHA), self.wrong / self.judged)
 
     def _less_the_right(self, record: Record) -> Sessions:
         groups = {w: [sessions, steps, squares] for w, sessions, steps, squares in self._groups}
@@ -108,15 +122,19 @@ class FalseBlocks:
         return Sessions.of((w, each[0], each[1], each[2]) for w, each in groups.items())
 
 
-def _sample_of(labels: Iterable[LabelledStop]) -> Sessions:
-    """The random labels, by session, each weighted by the stops that it stands for."""
-    drawn: dict[str, list[float]] = {}
-    for each in labels:
-        if each.sampling == "random":
-            weight, sums = 1 / (each.chance or 1), drawn.setdefault(each.session, [0.0, 0.0])
-            sums[0] += weight
-            sums[1] += weight * (each.label == "allow")
-    return Sessions.of((wrong, 1, steps, steps**2) for steps, wrong in drawn.values())
+def _weight(drawn: LabelledStop) -> float:
+    """How many stops a random label stands for."""
+    return 1 / (drawn.chance or 1)
+
+
+def _by_session(weighted: Iterable[tuple[LabelledStop, float]]) -> Sessions:
+    stops: dict[str, float] = defaultdict(float)
+    wrong: dict[str, float] = defaultdict(float)
+    for each, weight in weighted:
+        stops[each.session] += weight
+        if each.label == "allow":
+            wrong[each.session] += weight
+    return Sessions.of((wrong[session], 1, n, n * n) for session, n in stops.items())
 
 
 def _least(most: int, enough: Callable[[int], bool]) -> int | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import hmac
 import time
 from datetime import UTC, datetime
@@ -32,10 +33,10 @@ def key_of(secret: str | None) -> bytes:
         raise Refusal(f"a webhook is signed, so it needs a secret in {SECRET_VARIABLE}")
     if not secret.startswith("whsec_"):
         return secret.encode(errors="surrogateescape")
-    try:
-        return base64.b64decode(secret.removeprefix("whsec_") + "==")
-    except ValueError as error:
-        raise Refusal(f"{SECRET_VARIABLE} must hold base64 after `whsec_`") from error
+    with contextlib.suppress(ValueError):
+        if key := base64.b64decode(secret.removeprefix("whsec_") + "=="):
+            return key
+    raise Refusal(f"{SECRET_VARIABLE} must hold base64 after `whsec_`")
 
 
 def message(id: int, event: Event, key: bytes, now: float) -> tuple[bytes, dict[str, str]]:

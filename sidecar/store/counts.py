@@ -1,5 +1,6 @@
 """Counting the verdicts that the tallies do not hold yet."""
 
+import operator
 from collections import defaultdict
 from typing import Any, NamedTuple, Self
 
@@ -102,8 +103,7 @@ class Period(Struct):
         return self.allow + self.review + self.block + self.error
 
     def __add__(self, other: "Period") -> "Period":
-        pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)
-        return Period(*(own + more for own, more in pairs))
+        return Period(*map(operator.add, structs.astuple(self), structs.astuple(other)))
 
 
 class Outcome(NamedTuple):
@@ -139,10 +139,10 @@ def per_session(connection: Connection, rows: Rows) -> str:
     return _PER_SESSION.format(rows=rows.sql, last_hour=last_hour)
 
 
-def count(connection: Connection, rows: Rows, *, sessions: bool = True) -> Counts:
+def count(connection: Connection, rows: Rows) -> Counts:
     counts = Counts()
     _count_outcomes(connection, rows, counts)
-    if sessions and counts.totals:
+    if counts.totals:
         _count_sessions(connection, rows, counts)
     return counts
 
@@ -153,7 +153,7 @@ def _count_outcomes(connection: Connection, rows: Rows, counts: Counts) -> None:
     # Inside a JSON string the quotes would be escaped, so traffic cannot look like this.
     parameters = rows.parameters | {"sensitive": '%"sensitive":true%'}
     typed = query.columns(hour=Moment, first_at=Moment, last_at=Moment)
-    for row in connection.execute(typed, parameters):
+    for row in connection.execute(typed, parameters).all():
         scope, version, hour, model, verdict, wait_ms, number, stopped, acted, *rest = row
         total = Total(number, *rest)
         counts.totals[scope, version][Outcome(model, verdict, wait_ms)].add(total)
@@ -165,7 +165,7 @@ def _count_outcomes(connection: Connection, rows: Rows, counts: Counts) -> None:
 
 def _count_sessions(connection: Connection, rows: Rows, counts: Counts) -> None:
     query = text(_MOVES.format(per_session=per_session(connection, rows))).columns(hour=Moment)
-    for row in connection.execute(query, rows.parameters):
+    for row in connection.execute(query, rows.parameters).all():
         scope, version, hour, was_stopped, stopped, session, sessions, known, *lengths = row
         old_steps, old_squares, steps, squares = lengths
         clusters = counts.clusters[scope, version]

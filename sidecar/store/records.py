@@ -66,9 +66,9 @@ def read_records(
 
     with steady(connection):
         fresh = count(connection, untallied(connection, scope))
-        for row in connection.execute(narrowed(tables.cluster_tallies)):
+        for row in connection.execute(narrowed(tables.cluster_tallies)).all():
             records[row[0], row[1]].clusters[row[2]].add(*row[3:])
-        for row in connection.execute(narrowed(tables.version_tallies)):
+        for row in connection.execute(narrowed(tables.version_tallies)).all():
             records[row[0], row[1]].totals[Outcome(*row[2:5])].add(Total(*row[5:]))
         _add_periods(connection, records, narrowed(tables.hour_tallies), fresh, now)
         _add_labels(connection, records, fresh, scope)

@@ -35,11 +35,11 @@ class SavedQuery(NamedTuple):
         return " ".join(f"{key}={value or key.upper()}" for key, value in self.defaults.items())
 
     def bind(self, given: Sequence[str]) -> dict[str, str]:
-        """From `key=value` pairs. A bare value goes to the first parameter."""
+        """From `key=value` pairs. A bare value, such as a session's id, goes to the first."""
         values = self.defaults
         for each in given:
             key, named, value = each.partition("=")
-            if not named:
+            if not named or (key not in values and not all(self.defaults.values())):
                 key, value = next(iter(values), ""), each
             if key not in values:
                 raise Refusal(
