@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
-from sidecar.cli.options import option
+from sidecar.cli.console import serve_console
+from sidecar.cli.controlling import Controlling
+from sidecar.cli.loop import run_loop
+from sidecar.cli.options import Address, option
 
 commands = typer.Typer()
 
@@ -25,4 +28,4 @@ def demo(
         stage = Stage(Path(folder))
         asyncio.run(tell(stage))
         if console:
-            asyncio.run(stage.run("console", "--listen", "127.0.0.1:0", "--open"))
+            run_loop(serve_console(Controlling(), stage.db, Address("127.0.0.1", 0), None, True))

@@ -82,8 +82,9 @@ async def open_sidecar(
     import structlog
     from aiohttp import web
 
-    from sidecar.console.admin import admin_routes, serve
+    from sidecar.console.admin import TOKEN_VARIABLE, admin_routes, serve
     from sidecar.console.checks import check_routes
+    from sidecar.console.mount import Mount
     from sidecar.gate.control import Place
     from sidecar.gate.conversations import Conversations
     from sidecar.gate.folder import DEFAULT_POLICIES
@@ -115,6 +116,8 @@ async def open_sidecar(
         if admin_address:
             app = web.Application()
             app.add_routes([*admin_routes(gate), *check_routes(gate)])
+            if (token := os.environ.get(TOKEN_VARIABLE)) and serving.policy_set is None:
+                Mount(app, serving.db, token)
             bound = await stack.enter_async_context(serve(app, *admin_address))
             structlog.get_logger().info("admin port open", address="{}:{}".format(*bound))
         yield Sidecar(Conversations(gate), bound)

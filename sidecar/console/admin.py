@@ -42,6 +42,11 @@ def probes(details: Callable[[], dict[str, object]] = dict) -> list[web.RouteDef
     return [web.get("/healthz", healthy), web.get("/readyz", ready), web.get("/metrics", metrics)]
 
 
+def token_in(variable: str) -> str:
+    """A secret made from a file often ends in a newline, which no header can carry."""
+    return os.environ.get(variable, "").strip()
+
+
 def bears(request: web.Request, token: str | None) -> bool:
     """Without a token set, nobody does."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -53,7 +58,7 @@ def bears(request: web.Request, token: str | None) -> bool:
 
 def behind(variable: str, handler: Handler) -> Handler:
     """A handler for those who bear the token that an environment variable holds."""
-    token = os.environ.get(variable)
+    token = token_in(variable)
 
     async def guarded(request: web.Request) -> web.StreamResponse:
         if not bears(request, token):
@@ -109,7 +114,9 @@ def admin_routes(gate: Gate) -> list[web.RouteDef]:
 
 
 @contextlib.asynccontextmanager
-async def serve(app: web.Application, host: str, port: int) -> AsyncIterator[tuple[str, int]]:
+async def serve(
+    app: web.Application, host: str, port: int, name: str = "the admin port"
+) -> AsyncIterator[tuple[str, int]]:
     """Gives the address really bound, since port 0 means any."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
     await runner.setup()
@@ -117,7 +124,7 @@ async def serve(app: web.Application, host: str, port: int) -> AsyncIterator[tup
         try:
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
-            raise Refusal(f"cannot open the admin port: {error.strerror}") from error
+            raise Refusal(f"cannot open {name}: {error.strerror}") from error
         yield runner.addresses[0][:2]
     finally:
         await runner.cleanup()

@@ -4,12 +4,12 @@ from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct, structs
-from sqlalchemy import Connection, or_, select, update
+from sqlalchemy import ColumnElement, Connection, and_, case, func, or_, select, update
 
 from sidecar.core.errors import Refusal
 from sidecar.store import audit
 from sidecar.store.labels import Label, record_labels
-from sidecar.store.tables import holds, step_log, verdict_log
+from sidecar.store.tables import holds
 
 Decision = Literal["approved", "denied"]
 HoldOutcome = Literal["forwarded", "denied", "expired", "abandoned"]
@@ -29,20 +29,14 @@ class Hold(Struct, frozen=True, kw_only=True):
 
 
 class HeldCall(Struct, frozen=True):
-    """An undecided hold, as an operator sees it."""
+    """An undecided hold. `scenes.read_scenes` gives its step."""
 
     verdict_id: str
+    scope: str
     created_at: float
     expires_at: float
     outcome: HoldOutcome | None
-    scope: str
-    session: str
-    policy: str
-    reason: str | None
-    step_id: str
-    tool: str
-    goal: str | None
-    arguments: str | None
+    waiting: bool
 
 
 def open_hold(connection: Connection, hold: Hold) -> None:
@@ -74,19 +68,26 @@ def spend_late_approval(connection: Connection, retry: Hold) -> str | None:
     return next((id for id in ids if close_hold(connection, id, "forwarded")), None)
 
 
-def undecided(connection: Connection, now: float) -> list[HeldCall]:
-    """Holds that wait, or that ended lately without a decision. Newest first."""
-    verdict, step = verdict_log.c, step_log.c
-    query = (
-        select(_hold.verdict_id, _hold.created_at, _hold.expires_at, _hold.outcome, _hold.scope)
-        .add_columns(verdict.session, verdict.policy, verdict.reason, verdict.step_id)
-        .add_columns(step.tool, step.goal, step.arguments)
-        .join_from(holds, verdict_log, verdict.id == _hold.verdict_id)
-        .join(step_log, step.id == verdict.step_id)
-        .where(_hold.decision.is_(None), _hold.expires_at > now - _LISTED_SECONDS)
-        .order_by(_hold.created_at.desc())
-    )
-    return [HeldCall(*row) for row in connection.execute(query)]
+def undecided(
+    connection: Connection, now: float, scope: str | None = None, most: int | None = None
+) -> list[HeldCall]:
+    """Holds that wait, oldest first, then those that ended lately, newest first."""
+    waiting = _waiting(now)
+    query = select(*_hold[HeldCall.__struct_fields__[:-1]], waiting)
+    query = query.where(_hold.decision.is_(None), _hold.expires_at > now - _LISTED_SECONDS)
+    if scope is not None:
+        query = query.where(_hold.scope == scope)
+    order = (waiting.desc(), case((waiting, _hold.created_at)), _hold.created_at.desc())
+    return [HeldCall(*row) for row in connection.execute(query.order_by(*order).limit(most))]
+
+
+def count_waiting(connection: Connection, now: float) -> int:
+    query = select(func.count()).where(_hold.decision.is_(None), _waiting(now))
+    return connection.execute(query).scalar_one()
+
+
+def _waiting(now: float) -> ColumnElement[bool]:
+    return and_(_hold.outcome.is_(None), _hold.expires_at > now)
 
 
 def decide_hold(
@@ -108,3 +109,12 @@ def decide_hold(
         connection, audit.Event(created_at=now, event=decision, scope=hold.scope, who=who, why=why)
     )
     return hold.outcome is None and hold.expires_at > now
+
+
+def outcome_of(decision: Decision, in_time: bool) -> str:
+    """What to tell the operator who decided."""
+    if decision == "denied":
+        return "Denied."
+    if in_time:
+        return "Approved."
+    return f"Approved late: one identical retry passes within {RETRY_SECONDS // 60} minutes."

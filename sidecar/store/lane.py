@@ -32,9 +32,12 @@ class Lane:
         return await self.call(transaction)
 
     async def call(self, job: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.submit(job))
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
         done: Future[T] = Future()
         self._jobs.put((job, done))
-        return await asyncio.wrap_future(done)
+        return done
 
     def close(self) -> None:
         self._jobs.put(None)
