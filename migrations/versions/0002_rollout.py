@@ -32,14 +32,42 @@ VIEWS = {
         LEFT JOIN verdict_log v ON v.id = h.verdict_id
         LEFT JOIN step_log s ON s.id = v.step_id
     """,
-    "hourly": """
-        SELECT t.hour, t.scope, v.policy, t.version AS policy_version,
-               t.allow + t.review + t.block + t.error AS judged, t.allow, t.review, t.block,
-               t.error, t.skipped, t.stopped AS would_stop, t.acted AS stopped,
-               t.sessions AS new_sessions, t.judge_calls, t.tokens
-        FROM hour_tallies t LEFT JOIN versions v ON v.id = t.version
-    """,
 }
+# The tallies, with the verdicts that they do not hold yet.
+HOURLY = """
+CREATE VIEW hourly AS
+SELECT hour, scope, policy, version AS policy_version,
+       sum(allow + review + block + error) AS judged, sum(allow) AS allow, sum(review) AS review,
+       sum(block) AS block, sum(error) AS error, sum(skipped) AS skipped,
+       sum(stopped) AS would_stop, sum(acted) AS stopped, sum(judge_calls) AS judge_calls,
+       sum(tokens) AS tokens
+FROM (
+    SELECT hour, scope, version, allow, review, block, error, skipped, stopped, acted, judge_calls,
+           tokens
+    FROM hour_tallies
+    UNION ALL {untallied} AND id > (SELECT position FROM cursors WHERE name = 'tallies')
+                          AND id <= (SELECT max(id) FROM verdict_log)
+    UNION ALL {untallied} AND id IN (
+        SELECT id FROM stragglers, cursors WHERE name = 'tallies' AND id <= position
+    )
+) t LEFT JOIN versions v ON v.id = t.version
+GROUP BY hour, scope, policy, version
+"""
+UNTALLIED = """
+SELECT {hour}, scope, policy_version, {counts}, judge_calls, tokens
+FROM verdict_log WHERE verdict <> 'pending'
+"""
+HOUR = {
+    "sqlite": "substr(created_at, 1, 13) || ':00:00.000000+00:00'",
+    "postgresql": "date_trunc('hour', created_at, 'UTC')",
+}
+
+
+def hourly(dialect: str) -> str:
+    counted = [f"verdict = '{each}'" for each in ("allow", "review", "block", "error", "skipped")]
+    counted += [f"{each} IN ('held', 'blocked')" for each in ("would_action", "action")]
+    counts = ", ".join(f"CASE WHEN {each} THEN 1 ELSE 0 END" for each in counted)
+    return HOURLY.format(untallied=UNTALLIED.format(hour=HOUR[dialect], counts=counts))
 
 
 def columns(names: str, kind: Any = sa.Text, **settings: Any) -> list[sa.Column[Any]]:
@@ -74,6 +102,7 @@ def upgrade() -> None:
     create_tallies()
     for name, query in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")
+    op.get_bind().exec_driver_sql(hourly(op.get_bind().dialect.name))
 
 
 def create_tallies() -> None:

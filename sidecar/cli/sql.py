@@ -10,6 +10,8 @@ from sidecar.core.errors import Refusal
 
 commands = typer.Typer()
 
+_ONLY_QUERIES = "this command is read-only, and runs one SELECT"
+
 
 @commands.command()
 def sql(
@@ -51,14 +53,20 @@ def sql(
         print(chosen.sql.strip())
         return
 
-    from sidecar.store.database import open_log
+    from sqlalchemy.exc import DBAPIError
+
+    from sidecar.core.printable import on_one_line
+    from sidecar.store.database import cause_of, open_log
     from sidecar.store.readonly import read_only
 
-    parameters = chosen.bind(values or []) if chosen else None
-    with (
-        open_log(db) as engine,
-        read_only(engine, chosen.sql if chosen else query, parameters) as rows,
-    ):
-        if not rows.returns_rows:
-            raise Refusal("that statement gives no rows; only queries run here")
-        write(list(rows.keys()), rows, sys.stdout)
+    statement = (chosen.sql, chosen.bind(values or [])) if chosen else (query, None)
+    with open_log(db) as engine:
+        try:
+            with read_only(engine, *statement) as rows:
+                if not rows.returns_rows:
+                    raise Refusal(_ONLY_QUERIES)
+                write(list(rows.keys()), rows, sys.stdout)
+        except DBAPIError as error:
+            problem = f"the query failed: {on_one_line(cause_of(error))}"
+            is_query = chosen or query.lower().startswith(("select", "with"))
+            raise Refusal(problem if is_query else f"{problem}; {_ONLY_QUERIES}") from error

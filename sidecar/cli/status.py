@@ -62,14 +62,16 @@ def _show(statuses: list["Status"], *, in_detail: bool) -> None:
 
     write_table(_COLUMNS, (_row(v) for each in statuses for v in (each, *each.earlier)), sys.stdout)
     print()
-    scopes = {each.scope: each for each in statuses}
+    scopes: dict[str, list[Status]] = {}
+    for each in statuses:
+        scopes.setdefault(each.scope, []).append(each)
     for each in statuses:
         subject = each.name if len(scopes) == 1 else f"{each.name} in {each.scope}"
         print(on_one_line(f"{subject} {_outlook(each)}."))
         for note in _notes(each, in_detail):
             print(on_one_line(f"  {note}"))
-    for each in scopes.values():
-        for note in _scope_notes(each):
+    for together in scopes.values():
+        for note in _scope_notes(together):
             print(on_one_line(note))
 
 
@@ -105,21 +107,23 @@ def _notes(status: "Status", in_detail: bool) -> Iterator[str]:
             f"both stop {seen.both_stop:,}."
         )
     evidence = status.evidence
-    if evidence.judge_calls_per_session or evidence.sensitive_share:
-        share = f"; {percent(evidence.sensitive_share)} of steps were sensitive and judged locally"
-        yield (
-            f"A session takes {evidence.judge_calls_per_session:.1f} judge calls and "
-            f"{evidence.tokens_per_session:,.0f} tokens{share if evidence.sensitive_share else ''}."
-        )
+    if share := evidence.sensitive_share:
+        yield f"{percent(share)} of its steps were sensitive, and were judged locally."
     if evidence.pending:
         yield f"The judge has {plural(evidence.pending, 'verdict')} still to give."
     for check in status.checks if in_detail else ():
         yield f"{'waits' if check.waits_for else 'ok':5}  {check.name:15}  {check.figure}"
 
 
-def _scope_notes(status: "Status") -> Iterator[str]:
+def _scope_notes(statuses: list["Status"]) -> Iterator[str]:
     from sidecar.rollout.words import plural
 
+    status, figures = statuses[0], [each.evidence for each in statuses]
+    # Policies share requests to a judge, so only their sum means much.
+    if calls := sum(each.judge_calls_per_session for each in figures):
+        tokens = sum(each.tokens_per_session for each in figures)
+        cost = f"{calls:.1f} judge calls and {tokens:,.0f} tokens"
+        yield f"In {status.scope}, a session takes {cost}."
     if status.unseen:
         unseen = plural(status.unseen, "connection")
         yield f"In {status.scope}, {unseen} passed unseen in the last day: `graygate sql unseen`."

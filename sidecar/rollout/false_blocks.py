@@ -41,7 +41,7 @@ class FalseBlocks:
         return min(direct, self._through(self._sample)) if self._draws else direct
 
     def proven_above(self, budget: float, labelled_after: float = 0.0) -> bool:
-        """Whether labels show the budget to be broken. More traffic can never make this true."""
+        """Whether labels show the budget to be broken."""
         wrong = [each for each in self._labels if each.label == "allow" and each.sampling != "hold"]
         if not any(each.labelled_at > labelled_after for each in wrong):
             return False

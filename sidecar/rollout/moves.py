@@ -58,7 +58,7 @@ def carry_out(
     connection: Connection, appraised: Sequence[tuple[Dossier, Status]], now: float
 ) -> list[audit.Event]:
     """Gives what this process did, and no other had done before it."""
-    done = []
+    done: list[audit.Event] = []
     for dossier, status in appraised:
         orders = orders_for(dossier, status, now)
         turn = turn_key("moved", dossier.deployment, dossier.orders)

@@ -25,7 +25,6 @@ def read_status(connection: Connection, now: float, scope: str | None = None) ->
     """The newest version of each policy in each scope, or in one. It only reads."""
     dossiers = read_dossiers(connection, now, scope)
     statuses = [appraise(each, now) for each in dossiers]
-    since = min((each.since for each in statuses if each.earlier and not each.percent), default=0.0)
     compared = functools.cache(functools.partial(compare, connection))
     unseen = _count_unseen(connection, now - 86400)
     definitions = read_definitions(connection, scope)
@@ -34,8 +33,8 @@ def read_status(connection: Connection, now: float, scope: str | None = None) ->
     def comparison(status: Status) -> Comparison | None:
         if not status.earlier:
             return None
-        old, start = status.earlier[0].version, 0.0 if status.percent else since
-        return compared(status.name, old, status.version, start).get(status.scope, Comparison(old))
+        old = status.earlier[0].version
+        return compared(status.name, old, status.version).get(status.scope, Comparison(old))
 
     return [
         structs.replace(

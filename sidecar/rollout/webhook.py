@@ -76,7 +76,7 @@ class Webhook:
         self._key = key_of(secret)
 
     async def run(self) -> None:
-        outage, since = Outage("sending events"), None
+        outage, since = Outage("sending events"), 0.0
         timeout = aiohttp.ClientTimeout(total=_SEND_SECONDS)
         async with aiohttp.ClientSession(timeout=timeout) as client:
             while True:

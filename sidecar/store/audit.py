@@ -31,7 +31,8 @@ def record(connection: Connection, event: Event) -> bool:
 
 def times_of(connection: Connection, keys: Sequence[str]) -> dict[str, float]:
     """When the events with these `once` keys happened, if they did."""
-    query, times = select(audit.c.once, audit.c.created_at), {}
+    query = select(audit.c.once, audit.c.created_at)
+    times: dict[str, float] = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         some = audit.c.once.in_(keys[start : start + _KEYS_PER_QUERY])
         times |= {row.once: row.created_at for row in connection.execute(query.where(some))}

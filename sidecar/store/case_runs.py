@@ -42,6 +42,7 @@ def store_file(connection: Connection, policy: str, file: str, content: bytes) -
 
 def read_file(connection: Connection, policy: str, file: str) -> bytes | None:
     table = case_files.c
-    return connection.scalar(
+    content: bytes | None = connection.scalar(
         select(table.content).where(table.policy == policy, table.file == file)
     )
+    return content

@@ -3,7 +3,6 @@
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from sidecar.store.backlog import id_floor
 from sidecar.store.counts import STOPS
 
 NEWEST_FINDINGS = 5_000
@@ -12,7 +11,7 @@ _STOPS_OF_EITHER = f"""
     SELECT v.scope, v.policy_version, other.would_action {STOPS}, count(*)
     FROM (
         SELECT scope, step_id, policy_version, would_action FROM verdict_log
-        WHERE policy = :policy AND would_action <> 'passed' AND id >= :since
+        WHERE policy = :policy AND would_action <> 'passed'
         ORDER BY id DESC LIMIT {NEWEST_FINDINGS}
     ) v CROSS JOIN verdict_log other
     WHERE v.policy_version IN (:old, :new) AND v.would_action {STOPS}
@@ -29,12 +28,10 @@ class Comparison(Struct):
     newly_passed: int = 0
 
 
-def compare(
-    connection: Connection, policy: str, old: str, new: str, since: float
-) -> dict[str, Comparison]:
+def compare(connection: Connection, policy: str, old: str, new: str) -> dict[str, Comparison]:
     """By scope, over the policy's newest findings."""
     found: dict[str, Comparison] = {}
-    values = {"policy": policy, "old": old, "new": new, "since": id_floor(since)}
+    values = {"policy": policy, "old": old, "new": new}
     for scope, version, other_stops, number in connection.execute(text(_STOPS_OF_EITHER), values):
         comparison = found.setdefault(scope, Comparison(old))
         if other_stops:

@@ -1,6 +1,7 @@
 """Policy versions, and which of them each scope's proxies have loaded."""
 
 from collections.abc import Collection
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -44,10 +45,12 @@ def read_deployments(
         query = query.where(table.scope == scope)
     if not retired:
         query = query.where(table.retired_at.is_(None))
-    return [
-        Deployment(**row._asdict() | {"rollout": msgspec.json.decode(row.rollout, type=Rollout)})
-        for row in connection.execute(query)
-    ]
+    found = []
+    for row in connection.execute(query).all():
+        fields: dict[str, Any] = row._asdict()
+        fields["rollout"] = msgspec.json.decode(row.rollout, type=Rollout)
+        found.append(Deployment(**fields))
+    return found
 
 
 def read_versions(connection: Connection, ids: Collection[str]) -> dict[str, Version]:

@@ -35,7 +35,7 @@ def audit_event(order: Order) -> audit.Event:
 
 def read_orders(connection: Connection, scope: str | None = None) -> list[Order]:
     """Oldest first: all of them, or those that could apply in one scope."""
-    query = select(orders.c[Order.__struct_fields__]).order_by(orders.c.id)
+    query = select(*orders.c[Order.__struct_fields__]).order_by(orders.c.id)
     if scope is not None:
         globs = (orders.c.scope.contains(wildcard) for wildcard in "*?[")
         query = query.where(or_(orders.c.scope == scope, *globs))

@@ -27,6 +27,7 @@ def read_only(
             driver: Any = connection.connection.dbapi_connection
             driver.execute("PRAGMA query_only = ON")
             driver.set_authorizer(_authorize)
+            driver.set_progress_handler(lambda: 0, 1_000_000)  # so that Ctrl-C is noticed
         else:
             connection.exec_driver_sql("SET TRANSACTION READ ONLY")
             connection.exec_driver_sql("SET LOCAL TIME ZONE 'UTC'")

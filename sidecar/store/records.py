@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct, field
-from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select, text
+from sqlalchemy import BigInteger, Connection, Table, case, cast, func, select, text
 
 from sidecar.store import tables
 from sidecar.store.counts import STOPS, Cluster, Counts, Key, Outcome, Period, Total, count
@@ -60,7 +60,7 @@ def read_records(
 ) -> dict[Key, Record]:
     records: dict[Key, Record] = defaultdict(Record)
 
-    def narrowed(table: Table) -> Select[Any]:
+    def narrowed(table: Table) -> Any:
         query = select(table).where(table.c.version.in_(versions))
         return query if scope is None else query.where(table.c.scope == scope)
 
@@ -110,7 +110,7 @@ def _sums() -> list[Any]:
 def _add_periods(
     connection: Connection,
     records: dict[Key, Record],
-    hours: Select[Any],
+    hours: Any,
     fresh: Counts,
     now: float,
 ) -> None:

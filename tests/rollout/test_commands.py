@@ -101,9 +101,9 @@ def test_status_sweeps_a_neglected_log_and_is_the_same_for_one_who_cannot(any_lo
         log.run(lambda connection: connection.exec_driver_sql("DROP TRIGGER no"))
     else:
         read = run(log, "status", url=log.url + "?options=-c%20default_transaction_read_only%3Don")
-    assert log.rows("SELECT * FROM hourly") == []
+    assert log.rows("SELECT * FROM hour_tallies") == []
     assert run(log, "status") == read
-    assert log.rows("SELECT judged FROM hourly") == [(30,)]
+    assert log.rows("SELECT block FROM hour_tallies") == [(30,)]
 
 
 def test_the_saved_queries_answer_alike_on_both_databases(any_log):

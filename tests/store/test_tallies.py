@@ -38,6 +38,8 @@ def assert_whole(log):
     expected = {n: (len(v), sum(v), sum(x * x for x in v)) for n, v in lengths.items() if v}
     assert {n: structs.astuple(c) for n, c in record.clusters.items() if c.sessions} == expected
 
+    viewed = log.rows("SELECT judged, would_stop FROM hourly")
+    assert [sum(row[n] for row in viewed) for n in (0, 1)] == [judged.total(), stopped.total()]
     hours = log.run(read_hours, 0).values()
     assert sum(each.judged for each in hours) == judged.total()
     assert sum(each.sessions for each in hours) == len(judged)

@@ -2,7 +2,7 @@
 -- since = 14d
 WITH days AS (
     SELECT date(hour) AS day, policy, sum(judged) AS judged, sum(would_stop) AS would_stop
-    FROM hourly WHERE date(hour) >= date(:since) GROUP BY 1, 2
+    FROM hourly WHERE hour >= date(:since) GROUP BY 1, 2
 ), marked AS (
     SELECT date(created_at) AS day, policy, count(*) FILTER (WHERE label = 'allow') AS wrong,
            count(*) FILTER (WHERE label = 'block') AS correct

@@ -1,6 +1,6 @@
 -- How are each judged policy's scores distributed?
 -- since = 1d
-SELECT policy, policy_version, round(CAST(round(score * 10 - 0.499999) / 10 AS numeric), 1) + 0 AS score_from,
+SELECT policy, policy_version, abs(round(score * 10 - 0.499999)) / 10 AS score_from,
        count(*) AS verdicts, count(*) FILTER (WHERE label = 'allow') AS labelled_allow,
        count(*) FILTER (WHERE label = 'block') AS labelled_block
 FROM verdicts
