@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 import numpy as np
-import structlog
 
 from sidecar.core.errors import Refusal
 from sidecar.judges.base import Device
+from sidecar.judges.notices import warn
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -45,8 +45,6 @@ _INT8_PRODUCT = bytes.fromhex(
     "0a0e0806120a0a0312016e0a0312016e42040a001012"
 )
 
-log = structlog.get_logger()
-
 
 def on_device(device: Device, load: Callable[[Target], Model]) -> Model:
     """Load a model on the GPU where it works, and else on the CPU unless `cuda` was demanded.
@@ -65,21 +63,23 @@ def on_device(device: Device, load: Callable[[Target], Model]) -> Model:
         reason = f"GPU memory is short ({reason})"
     if device == "cuda":
         raise Refusal(f"--device cuda: {reason}")
-    log.warning("this judge runs on the CPU, not on CUDA", reason=reason)
+    warn("this judge runs on the CPU, not on CUDA", reason=reason)
     return load("cpu")
 
 
 def open_session(
-    graph: Path | bytes, target: Target, options: ort.SessionOptions | None = None
+    graph: Path | bytes, target: Target, threads: int | None = None
 ) -> ort.InferenceSession:
     """A session that runs on the target and nowhere else."""
-    options = options or ort.SessionOptions()
-    options.intra_op_num_threads = options.intra_op_num_threads or cpu_threads()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads or cpu_threads()
+    # It would keep a plan for every shape ever seen, and claim more memory than a warm-up did.
+    options.enable_mem_pattern = False
     options.log_severity_level = 3
     # A spinning thread burns the CPU that the proxy needs. It may only bridge two operators of one
     # run, where going to sleep would cost more.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.add_session_config_entry("session.intra_op.spin_duration_us", "200")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
     if target == "cpu" and int8_saturates():
         options.add_session_config_entry("session.x64quantprecision", "1")
     provider = (PROVIDERS[target], _CUDA_OPTIONS if target == "cuda" else {})

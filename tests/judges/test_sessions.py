@@ -131,3 +131,7 @@ def test_telemetry_is_off_before_onnxruntime_is_imported():
     )
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment).strip() == b"1"
+
+
+def test_no_session_keeps_a_memory_plan_for_every_shape(graph):
+    assert not open_session(graph, "cpu").get_session_options().enable_mem_pattern

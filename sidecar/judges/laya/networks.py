@@ -38,9 +38,9 @@ class CpuNetwork:
     def __init__(self, graph: Path, settings: Settings) -> None:
         self._threads = cpu_threads()
         self._pool = ThreadPoolExecutor(self._threads)
-        self.session = _cpu_session(graph, 1)
+        self.session = open_session(graph, "cpu", 1)
         wide = self._threads > 1 and settings.width > NARROW
-        self._shared = _cpu_session(graph, self._threads) if wide else None
+        self._shared = open_session(graph, "cpu", self._threads) if wide else None
 
     def logits(self, rows: Sequence[Row]) -> list[Logits]:
         batches = list(_batches(rows, _exact_shape, CPU_BATCH_TOKENS))
@@ -51,13 +51,6 @@ class CpuNetwork:
             return _in_order(batches, map(functools.partial(_run, self._shared), feeds))
         spread = self._pool.map if min(self._threads, len(feeds)) > 1 else map
         return _in_order(batches, spread(functools.partial(_run, self.session), feeds))
-
-
-def _cpu_session(graph: Path, threads: int) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.enable_mem_pattern = False  # it would keep a plan for every shape ever seen
-    options.intra_op_num_threads = threads
-    return open_session(graph, "cpu", options)
 
 
 def _run(session: ort.InferenceSession, feed: Feed) -> list[Logits]:
@@ -79,11 +72,10 @@ class GpuNetwork:
         self._bound: dict[tuple[int, Shape], tuple[ort.IOBinding, dict[str, ort.OrtValue]]] = {}
 
     def warm_up(self) -> None:
-        """Claim the most memory that a batch can need, and load the kernels for every length."""
+        """Claim the most memory that a batch can need, and load the kernels for every shape."""
         for length in reversed(self._lengths):
-            row = Row([0] * length, [0], 0)
-            self._run([row] * _capacity(length, GPU_BATCH_TOKENS))
-            self._run([row])
+            for power in reversed(range(_capacity(length, GPU_BATCH_TOKENS).bit_length())):
+                self._run([Row([0] * length, [0], 0)] * 2**power)
 
     def logits(self, rows: Sequence[Row]) -> list[Logits]:
         batches = list(_batches(rows, self._bucket, GPU_BATCH_TOKENS))
@@ -91,7 +83,8 @@ class GpuNetwork:
 
     def _bucket(self, row: Row) -> Shape:
         length = self._lengths[bisect.bisect_left(self._lengths, len(row.tokens))]
-        return length, max(8, _power_of_two(len(row.markers)))
+        # CUDA picks its fused attention if the queries come in eights, but needs the keys to.
+        return length, max(8, _power_of_two(len(row.markers))) + length % 8
 
     def _run(self, rows: list[Row]) -> list[Logits]:
         length, markers = shape = self._bucket(rows[0])

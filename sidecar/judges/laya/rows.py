@@ -11,18 +11,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
-
 from sidecar.core.questions import Question
 from sidecar.judges.base import Ask, JudgeFailure, StateTooLong
 from sidecar.judges.laya.settings import QUESTION_TYPES, Settings
+from sidecar.judges.notices import warn
 from sidecar.judges.tokens import PlainTokenizer
 from sidecar.judges.views.general import state_text
 
 MAX_OPTION_TOKENS = 48
 _NOUL_DEFAULTS = {"false": "no, the statement does not hold", "true": "yes, the statement holds"}
-
-log = structlog.get_logger()
 
 
 class Row(NamedTuple):
@@ -77,7 +74,7 @@ class Rows:
                 "for a question; give fewer, or ones that differ in their first words"
             )
         if fitted != whole:
-            log.warning(
+            warn(
                 "the model reads only the start of a long question or option; shorten it",
                 question_tokens=settings.head_max_len,
                 option_tokens=MAX_OPTION_TOKENS,

@@ -56,11 +56,9 @@ class Decoder:
             "position_ids": np.arange(memory.length, length)[None],
         }
         binding = self.session.io_binding()
-        feeds = {}  # a binding does not keep its arrays alive
         for name, wanted in self._inputs.items():
             values = given[name] if len(wanted.shape) == 2 else np.stack([given[name]] * 3)
-            feeds[name] = values.astype(_INTEGERS[wanted.type])
-            binding.bind_cpu_input(name, feeds[name])
+            binding.bind_cpu_input(name, values.astype(_INTEGERS[wanted.type]))
         binding.bind_output("logits", "cpu")
         for name, successor in self._successors.items():
             binding.bind_ortvalue_input(name, memory.tensors[name])

@@ -17,7 +17,7 @@ from sidecar.judges.base import Device, JudgeFailure
 from sidecar.judges.bundle import Bundle
 from sidecar.judges.jobs import Job, JobRunner, JudgeBusy
 from sidecar.judges.local import messages
-from sidecar.judges.local.messages import Cancel, Done, Failed, Logged, Ready, Refused, Submit
+from sidecar.judges.local.messages import Cancel, Done, Failed, Ready, Refused, Submit, Warned
 
 MAX_JOBS = 4_096
 PATIENCE_SECONDS = 10.0  # of silence from a worker that has jobs
@@ -163,6 +163,11 @@ class LocalJudge(JobRunner):
             died = f"the judge {self.model} died while loading; is there enough memory?"
             await self._stop(report.reason if isinstance(report, Refused) else died)
             raise Refusal(self._down_reason)
+        if report.model != self.model:
+            why = (
+                "a judge's bundle was replaced; restart Graygate to give its policies new versions"
+            )
+            log.error(why, model=self.model, now=report.model)
         self.provider = report.provider
         self._expected_seconds = 0.0
         self._up.set()
@@ -172,9 +177,9 @@ class LocalJudge(JobRunner):
         assert self._process.stdout
         while (line := await self._process.stdout.readline()).endswith(b"\n"):
             report: messages.Report = messages.decode_report(line)
-            if not isinstance(report, Logged):
+            if not isinstance(report, Warned):
                 return report
-            getattr(log, report.level)(**{"model": self.model} | report.fields)
+            log.warning(report.event, model=self.model, **report.fields)
         return None
 
     async def _attend(self) -> str:
@@ -183,7 +188,8 @@ class LocalJudge(JobRunner):
         try:
             while not (await asyncio.wait([answers], timeout=PATIENCE_SECONDS / 10))[0]:
                 silence = time.monotonic() - self._heard
-                viewing = sum(sent.size for sent in self._waiting.values()) / _VIEW_BYTES_A_SECOND
+                largest = max((sent.size for sent in self._waiting.values()), default=0)
+                viewing = largest / _VIEW_BYTES_A_SECOND
                 if self._waiting and silence > PATIENCE_SECONDS + self._expected_seconds + viewing:
                     return f"the judge was stuck for {silence:.0f} s"
             return "the judge returned nonsense" if answers.exception() else "the judge died"

@@ -24,6 +24,7 @@ class Cancel(Struct, tag=True):
 
 
 class Ready(Struct, tag=True):
+    model: str
     provider: str
 
 
@@ -50,7 +51,7 @@ class Failed(Struct, tag=True):
     reason: str
 
     @classmethod
-    def of(cls, id: int, error: Exception) -> Self:
+    def of(cls, id: int, error: BaseException) -> Self:
         kind = type(error).__name__
         if isinstance(error, JudgeFailure):
             return cls(id, kind, str(error))
@@ -62,13 +63,13 @@ class Failed(Struct, tag=True):
         return _FAILURES.get(self.kind, JudgeFailure)(self.reason)
 
 
-class Logged(Struct, tag=True):
-    level: str
+class Warned(Struct, tag=True):
+    event: str
     fields: dict[str, Any]
 
 
 Order = Submit | Cancel
-Report = Ready | Refused | Working | Done | Failed | Logged
+Report = Ready | Refused | Working | Done | Failed | Warned
 
 decode_order = msgspec.json.Decoder(Order).decode
 decode_report = msgspec.json.Decoder(Report).decode

@@ -6,53 +6,23 @@ import queue
 import signal
 import sys
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, cast
-
-import structlog
+from typing import NoReturn, cast
 
 from sidecar.core.errors import Refusal
 from sidecar.core.questions import Question
+from sidecar.judges import notices
 from sidecar.judges.base import Device, Runtime
 from sidecar.judges.bundle import Bundle
-from sidecar.judges.local import messages
-from sidecar.judges.local.messages import Cancel, Failed, Logged, Ready, Refused, Report, Submit
-from sidecar.judges.local.plans import Plan, Planner
+from sidecar.judges.local.messages import Cancel, Ready, Refused, Warned
+from sidecar.judges.local.pipes import Arrival, Inbox, Reporter
+from sidecar.judges.local.plans import Planner
 from sidecar.judges.local.scheduler import ModelBroken, Scheduler
 from sidecar.judges.sessions import cpu_threads
 from sidecar.judges.views.base import View
 from sidecar.judges.views.general import general_view
 
 NICENESS = 5
-LARGE_JOB_BYTES = 32_768  # its view runs beside the model, so that it holds up no other job
-_QUIET_SECONDS = 0.5
-
-Arrival = Cancel | tuple[Submit, int, Plan | None]
-
-
-class Reporter:
-    def __init__(self, pipe: BinaryIO) -> None:
-        self._pipe = pipe
-        self._last = 0.0
-
-    def __call__(self, report: Report) -> None:
-        now = time.monotonic()
-        # Waking the proxy costs it time, so it hears only of work that might look like a hang.
-        brief = isinstance(report, messages.Working) and (report.seconds or 1) < _QUIET_SECONDS
-        if brief and now - self._last < _QUIET_SECONDS:
-            return
-        self._last = now
-        try:
-            self._pipe.write(messages.line(report))
-            self._pipe.flush()
-        except BrokenPipeError:
-            os._exit(0)
-
-    def log(self, _logger: Any, level: str, fields: Any) -> NoReturn:
-        self(Logged(level, fields))
-        raise structlog.DropEvent
 
 
 def load_runtime(bundle: Bundle, device: Device) -> Runtime:
@@ -82,37 +52,6 @@ def tuned_views(bundle: Bundle) -> dict[Question, View] | None:
     return {tuned.question: views[tuned.view] for tuned in bundle.manifest.questions}
 
 
-class Inbox:
-    """Reads orders on a thread of its own, which ends the process when the parent is gone."""
-
-    def __init__(self, report: Reporter) -> None:
-        self.arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
-        self.planner: Planner | None = None  # no order comes before `Ready`
-        self._report = report
-        self._planning = ThreadPoolExecutor(1)
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def _listen(self) -> None:
-        try:
-            for line in open(0, "rb", closefd=False):  # noqa: SIM115
-                order = messages.decode_order(line)
-                if isinstance(order, Cancel):
-                    self.arrivals.put(order)
-                elif len(line) > LARGE_JOB_BYTES:
-                    self._planning.submit(self._plan, order, len(line))
-                else:
-                    self.arrivals.put((order, len(line), None))
-        finally:
-            os._exit(0)
-
-    def _plan(self, order: Submit, size: int) -> None:
-        assert self.planner
-        try:
-            self.arrivals.put((order, size, self.planner.plan(order.job)))
-        except Exception as error:
-            self._report(Failed.of(order.id, error))
-
-
 def serve(scheduler: Scheduler, arrivals: queue.SimpleQueue[Arrival]) -> NoReturn:
     while True:
         while scheduler.idle or not arrivals.empty():
@@ -133,13 +72,25 @@ def _yield_to_the_proxy() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def main(folder: str, device: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent finishes its work, then lets us go
+def _listen(inbox: Inbox) -> None:
+    """The end of the input means that the parent is gone, whatever the model is doing."""
+    try:
+        for line in open(0, "rb", closefd=False):  # noqa: SIM115
+            inbox.receive(line)
+    finally:
+        os._exit(0)
+
+
+def main(folder: str, device: str) -> NoReturn:
+    # A terminal or systemd signals the whole group. The parent finishes its work, then lets us go.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     report = Reporter(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # a library that prints must not write into the reports
-    structlog.configure(processors=[report.log])
+    notices.forward = lambda event, fields: report(Warned(event, fields))
     _yield_to_the_proxy()
-    inbox = Inbox(report)
+    inbox = Inbox(lambda job: planner.plan(job), report)  # no job comes before `Ready`
+    threading.Thread(target=_listen, args=[inbox], daemon=True).start()
     try:
         bundle = Bundle.read(Path(folder))
         views = tuned_views(bundle)
@@ -147,17 +98,18 @@ def main(folder: str, device: str) -> None:
     except Exception as error:
         cause = "" if isinstance(error, Refusal) else f"cannot load the bundle {folder}: "
         report(Refused(f"{cause}{error}"))
-        return
-    inbox.planner = Planner(runtime, bundle.model, views)
+        os._exit(1)
+    planner: Planner = Planner(runtime, bundle.model, views)
     if bundle.manifest.kind == "letters":
-        scheduler = Scheduler(runtime, inbox.planner, report, whole_states=True)
+        scheduler = Scheduler(runtime, planner, report, whole_states=True)
     else:  # each thread runs rows of its own, and two apiece evens out their lengths
         threads = cpu_threads()
         rows = 2 * threads if threads > 1 else 1
-        scheduler = Scheduler(runtime, inbox.planner, report, least_rows=rows)
-    report(Ready(runtime.provider))
+        scheduler = Scheduler(runtime, planner, report, least_rows=rows)
+    report(Ready(bundle.model, runtime.provider))
     with contextlib.suppress(ModelBroken):
         serve(scheduler, inbox.arrivals)
+    os._exit(1)  # an orderly exit would first finish every plan that waits
 
 
 if __name__ == "__main__":

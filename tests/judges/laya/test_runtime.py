@@ -17,6 +17,7 @@ from sidecar.judges.bundle import Bundle, Tuned
 from sidecar.judges.laya import networks
 from sidecar.judges.laya.networks import GpuNetwork
 from sidecar.judges.laya.runtime import LayaRuntime, softmax
+from sidecar.judges.sessions import open_session
 from tests.support.gpu import need_gpu
 from tests.support.laya import tiny_checkpoint, varied_asks
 from tests.support.programs import need
@@ -129,11 +130,11 @@ def test_cuda_runs_a_compact_bundle(tmp_path):
 WITHOUT_VNNI = """
 import json, pathlib, sys
 from sidecar.judges import sessions
-from sidecar.judges.laya.networks import _cpu_session
 feed, graph = json.loads(sys.argv[2]), pathlib.Path(sys.argv[1])
-found = [sessions.int8_saturates(), _cpu_session(graph, 1).run(None, feed)[0].tolist()]
+run = lambda: sessions.open_session(graph, "cpu", 1).run(None, feed)[0].tolist()
+found = [sessions.int8_saturates(), run()]
 sessions.int8_saturates = lambda: False
-print(json.dumps([*found, _cpu_session(graph, 1).run(None, feed)[0].tolist()]))
+print(json.dumps([*found, run()]))
 """
 
 
@@ -142,7 +143,7 @@ def test_int8_is_right_on_a_cpu_without_vnni(tmp_path):
     checkpoint = tiny_checkpoint(tmp_path / "checkpoint", "modernbert")
     graph = export_laya(checkpoint, tmp_path / "bundle", name="tiny").file("cpu.onnx")
     feed = {"tokens": [list(range(5, 29))], "markers": [list(range(24))], "types": [0]}
-    (expected,) = networks._cpu_session(graph, 1).run(None, feed)[0]
+    (expected,) = open_session(graph, "cpu", 1).run(None, feed)[0]
     haswell = [need("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", WITHOUT_VNNI]
     done = subprocess.run([*haswell, graph, json.dumps(feed)], capture_output=True, check=True)
     saturates, (found,), (unguarded,) = json.loads(done.stdout)

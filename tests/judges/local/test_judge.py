@@ -4,11 +4,15 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
+from structlog.testing import capture_logs
 
 from sidecar.core.errors import Refusal
+from sidecar.core.questions import Question
 from sidecar.core.step import Step
 from sidecar.judges.base import Ask, JudgeFailure, StateTooLong
 from sidecar.judges.bundle import Bundle
@@ -80,6 +84,40 @@ async def test_a_stuck_worker_is_replaced_even_if_its_callers_left(bundle, monke
         assert (await judge.read(CALL, [NOUL], urgent=True)).answers[0]
 
 
+async def test_steady_traffic_does_not_excuse_a_stuck_worker(bundle, monkeypatch):
+    monkeypatch.setattr(local, "PATIENCE_SECONDS", 0.2)
+    step = Step(gate="response", tool="read", result="a " * 10_000)
+    async with started(bundle) as judge:
+        os.kill(judge.pid, signal.SIGSTOP)
+        for _ in range(100):
+            with suppress(TimeoutError, JudgeFailure):
+                await asyncio.wait_for(judge.read(step, [NOUL], urgent=True), 0.05)
+            if judge.restarts:
+                break
+        assert judge.restarts
+
+
+async def test_a_signal_to_the_whole_group_leaves_the_worker_for_the_drain(bundle):
+    async with started(bundle) as judge:
+        for number in signal.SIGINT, signal.SIGTERM:
+            os.kill(judge.pid, number)
+        assert (await judge.read(CALL, [NOUL], urgent=True)).answers[0]
+        assert not judge.restarts
+
+
+async def test_a_workers_warning_and_a_replaced_bundle_reach_the_log(bundle, tmp_path):
+    folder = shutil.copytree(bundle, tmp_path / "copy")
+    judge = open_judge(str(folder), "cpu")
+    Bundle.seal(folder, replace(Bundle.read(folder).manifest, name="other"))
+    with capture_logs() as logs:
+        await judge.start()
+        reading = await judge.ask("a", [Question.of("noul", "is it " * 400)])
+        await judge.close()
+    replaced, warned = logs
+    assert (replaced["model"], replaced["now"]) == (judge.model, reading.model)
+    assert "long question" in warned["event"]
+
+
 async def test_a_corrupt_bundle_is_refused_at_start(bundle, tmp_path):
     broken = shutil.copytree(bundle, tmp_path / "broken")
     (broken / "weights.safetensors").write_bytes(b"half a download")
@@ -103,6 +141,14 @@ async def main():
 
 asyncio.run(main())
 """
+
+
+def test_the_worker_does_not_pay_for_the_proxys_libraries():
+    script = (
+        "import sys, sidecar.judges.local.worker, sidecar.judges.laya.runtime;"
+        "print(*{'structlog', 'asyncio', 'rich', 'aiohttp'} & sys.modules.keys(), end='')"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b""
 
 
 def test_the_parent_imports_no_model_code_and_takes_its_worker_with_it(bundle):
