@@ -98,5 +98,5 @@ def worker(
     from sidecar.fleet.worker import PublishedJudges, open_worker
 
     set_up_logging(log_format)
-    judges = PublishedJudges(request_judge, response_judge, device)
+    judges = PublishedJudges(request_judge, response_judge, device, state.expanduser())
     serve_until_stopped(open_worker(judges, db, state.expanduser()), admin)

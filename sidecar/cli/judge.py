@@ -1,7 +1,7 @@
 """`graygate judge`: serve one bundle to many sidecars."""
 
-import contextlib
 import os
+import subprocess
 import sys
 from typing import Annotated
 
@@ -10,17 +10,22 @@ import typer
 from sidecar.cli.logs import LogFormat, set_up_logging
 from sidecar.cli.loop import run_loop, stop_on_signals
 from sidecar.cli.options import DeviceName, option, parse_address
+from sidecar.core.errors import Refusal
 
 commands = typer.Typer()
 
 
 def export_laya_on_first_use(*judges: str) -> None:
-    from sidecar.cli.export import export
-    from sidecar.judges.registry import laya_folder
+    """In a process of its own, which gives its gigabytes back and can be interrupted."""
+    from sidecar.judges.registry import has_laya
 
-    if "laya" in judges and not laya_folder().exists():
-        with contextlib.redirect_stdout(sys.stderr):  # stdout may carry a protocol
-            export("laya")
+    if "laya" not in judges or has_laya():
+        return
+    command = [sys.executable, "-P", "-m", "sidecar", "export", "laya"]
+    # Our options are not the export's, and our standard input and output may carry a protocol.
+    environment = {key: value for key, value in os.environ.items() if key[:9] != "GRAYGATE_"}
+    if subprocess.call(command, env=environment, stdin=subprocess.DEVNULL, stdout=2):
+        raise Refusal("the judge `laya` is missing, and `graygate export laya` failed")
 
 
 @commands.command()

@@ -62,15 +62,19 @@ class Judging:
     response_judge: ResponseJudge = "starter"
     device: DeviceName = "auto"
 
-    def judges(self) -> "Judges":
+    def judges(self, state: Path | None = None) -> "Judges":
         from sidecar.gate.judges import Judges
 
-        return Judges(self.request_judge, self.response_judge, self.device)
+        return Judges(self.request_judge, self.response_judge, self.device, state)
 
 
 def operator() -> str:
     """Who is at the keyboard, for the audit trail."""
-    return os.environ.get("GRAYGATE_OPERATOR") or f"{getpass.getuser()}@{socket.gethostname()}"
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's uid may have no name
+        user = f"uid {os.getuid()}"
+    return os.environ.get("GRAYGATE_OPERATOR") or f"{user}@{socket.gethostname()}"
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -99,7 +99,7 @@ async def open_sidecar(
             open_gate(
                 Place(serving.scope, serving.instance or socket.gethostname()),
                 source,
-                judging.judges(),
+                judging.judges(serving.state.expanduser()),
                 db=serving.db,
                 state=serving.state.expanduser(),
                 purpose=serving.purpose,

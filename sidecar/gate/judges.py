@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Self
 
 from sidecar.core.errors import Refusal
@@ -15,9 +16,12 @@ from sidecar.judges.registry import open_judge
 class Judges:
     """As a context manager, it closes every judge that it started."""
 
-    def __init__(self, request: str, response: str, device: Device = "auto") -> None:
+    def __init__(
+        self, request: str, response: str, device: Device = "auto", state: Path | None = None
+    ) -> None:
         self._by_gate = {"request": request, "response": response, "answer": response}
         self._device = device
+        self._state = state
         self._opened: dict[str, Judge] = {}
         self._starting = asyncio.Lock()
         self.started: dict[str, Judge] = {}
@@ -102,5 +106,5 @@ class Judges:
 
     def _open(self, name: str) -> Judge:
         if name not in self._opened:
-            self._opened[name] = open_judge(name, self._device)
+            self._opened[name] = open_judge(name, self._device, self._state)
         return self._opened[name]

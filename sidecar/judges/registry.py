@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sidecar.core.errors import Refusal
 from sidecar.judges.base import Device, Judge
-from sidecar.judges.bundle import Bundle
+from sidecar.judges.bundle import MANIFEST, Bundle
 
 if TYPE_CHECKING:
     from sidecar.judges.local.judge import LocalJudge
@@ -21,13 +21,16 @@ JEV_LIMITS = {"per_minute": 600, "per_day": 100_000}
 _JEV = re.compile(r"jev(-\d[\w.]*|-latest|-preview)?")
 
 
-def open_judge(name: str, device: Device = "auto") -> Judge:
-    """Reads at most a manifest: no model is loaded and no server is called until `start`."""
+def open_judge(name: str, device: Device = "auto", state: Path | None = None) -> Judge:
+    """Reads at most a manifest: no model is loaded and no server is called until `start`.
+
+    Calls against a daily cap are counted in the folder `state`, or else in this process alone.
+    """
     location, _, settings = name.partition("#")
     if _JEV.fullmatch(location):
-        return _jev(JEV_MODEL if location == "jev" else location, settings)
+        return _jev(JEV_MODEL if location == "jev" else location, settings, state)
     if location.lower().startswith(("http://", "https://")):
-        return _served(name)
+        return _served(name, state)
     return open_local_judge(name, device)
 
 
@@ -41,9 +44,9 @@ def find_bundle(name: str) -> Bundle:
     if name == "starter":
         return Bundle.read(STARTER)
     if name == "laya":
-        if not (folder := laya_folder()).exists():
+        if not has_laya():
             raise Refusal("the judge `laya` is not on this machine yet; run `graygate export laya`")
-        return Bundle.read(folder)
+        return Bundle.read(laya_folder())
     if not (folder := Path(name).expanduser()).exists():
         raise Refusal(
             f"there is no judge or bundle called {name!r}; "
@@ -56,7 +59,11 @@ def laya_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "graygate" / "laya"
 
 
-def _jev(model: str, settings: str) -> Judge:
+def has_laya() -> bool:
+    return (laya_folder() / MANIFEST).exists()  # an export that was killed leaves just the folder
+
+
+def _jev(model: str, settings: str, state: Path | None) -> Judge:
     from yarl import URL
 
     from sidecar.judges.remote.address import Address, Settings
@@ -69,17 +76,17 @@ def _jev(model: str, settings: str) -> Judge:
             f"server as the judge, as in URL#{model}, with its key in GRAYGATE_JUDGE_KEY"
         )
     parsed = Settings.parse(settings, model=model, **JEV_LIMITS)
-    return SystemOneJudge(Address(URL(JEV_URL), parsed, "TYPESAFE_API_KEY", needs_key=True))
+    return SystemOneJudge(Address(URL(JEV_URL), parsed, "TYPESAFE_API_KEY", needs_key=True), state)
 
 
-def _served(url: str) -> Judge:
+def _served(url: str, state: Path | None) -> Judge:
     from sidecar.judges.remote.address import Address
     from sidecar.judges.remote.chat import ChatJudge
     from sidecar.judges.remote.systemone import ServedJudge
 
     address = Address.parse(url, "GRAYGATE_JUDGE_KEY")
     if not address.url.path.endswith("/chat/completions"):
-        return ServedJudge(address)
+        return ServedJudge(address, state)
     if not address.settings.model:
         raise Refusal(f"a chat judge needs its model's name, as in {address.shown}#qwen3:8b")
-    return ChatJudge(Address.parse(url, "GRAYGATE_CHAT_KEY"))
+    return ChatJudge(Address.parse(url, "GRAYGATE_CHAT_KEY"), state)

@@ -62,6 +62,12 @@ def test_jev_is_refused_where_the_key_is_meant_for_another_server(monkeypatch):
         open_judge("jev", "auto")
 
 
+def test_an_export_that_was_killed_does_not_count_as_laya():
+    (laya_folder() / ".scratch").mkdir(parents=True)
+    with pytest.raises(Refusal, match="not on this machine yet"):
+        open_judge("laya", "auto")
+
+
 def test_laya_is_the_bundle_in_the_cache_folder(tmp_path):
     laya_folder().parent.mkdir()
     tiny_bundle(tmp_path).rename(laya_folder())

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -75,6 +77,22 @@ def test_laya_by_name_comes_at_its_pin_and_becomes_the_judge_laya(hub, tmp_path)
     assert bundle.model in done.stdout
     assert "cpu mean error" in done.stdout
     assert "multilingual/model.safetensors" not in hub.fetched
+
+
+FIRST_USE = """
+import sys
+from sidecar.cli.judge import export_laya_on_first_use
+
+export_laya_on_first_use("starter", "laya")
+print(*{"numpy", "onnxruntime"} & sys.modules.keys(), end="")
+"""
+
+
+def test_first_use_finishes_a_killed_export_and_keeps_the_proxy_small(hub, tmp_path, monkeypatch):
+    (folder := tmp_path / "cache/graygate/laya").joinpath(".scratch").mkdir(parents=True)
+    monkeypatch.setenv("GRAYGATE_NAME", "meant for wrap")
+    assert subprocess.check_output([sys.executable, "-c", FIRST_USE]) == b""
+    assert Bundle.read(folder).manifest.name == "convaiinnovations/laya"
 
 
 def test_a_tag_is_recorded_as_its_commit(hub, tmp_path):

@@ -6,6 +6,7 @@ import string
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from sidecar.core.questions import Answer, Question, Reading
@@ -20,13 +21,15 @@ MAX_PASSAGES = 512
 _PASSAGES_AT_ONCE = 4
 _BACKLOG_PATIENCE = 6  # times the deadline of an urgent read
 _SMALLEST_ROOM = 48
+_CHARS_A_TOKEN = 4  # at best
 _WORDY = (string.ascii_letters + " ").encode()
 
 # We cannot tokenise for another machine, so whatever looks like a control token gets a space.
+# So does one that has a space already, or two keys of an object could become the same.
 _CONTROL_TOKEN = re.compile(
-    r"<(?=[^\s<>]{0,40}[|｜][^\s<>]{0,40}>|/?(?:s|bos|eos|pad|unk|mask|sep|cls|think)>"
-    r"|/?[a-z]+(?:_[a-z0-9]+)+>)"
-    r"|\[(?=/?(?:CLS|SEP|PAD|UNK|g?MASK|INST|THINK|ARGS|[A-Z]+(?:_[A-Z]+)+)\])"
+    r"<(?= *+(?:[^\s<>]{0,40}[|｜][^\s<>]{0,40}|/?(?:s|bos|eos|pad|unk|mask|sep|cls|think)"
+    r"|/?[a-z]+(?:_[a-z0-9]+)+)>)"
+    r"|\[(?= *+/?(?:CLS|SEP|PAD|UNK|g?MASK|INST|THINK|ARGS|[A-Z]+(?:_[A-Z]+)+)\])"
 )
 
 
@@ -49,7 +52,7 @@ class Said(NamedTuple):
 def estimate_tokens(text: str) -> int:
     """On the high side for most tokenizers: digits, marks and other scripts cost more."""
     encoded = text.encode(errors="replace")
-    return (len(encoded) + 2 * len(encoded.translate(None, _WORDY))) // 4 + 1
+    return (len(encoded) + 2 * len(encoded.translate(None, _WORDY))) // _CHARS_A_TOKEN + 1
 
 
 def defused(text: str) -> str:
@@ -60,12 +63,12 @@ class RemoteJudge(JobRunner):
     room: int  # tokens of state, and seconds for one call, unless the address says otherwise
     seconds: float
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, state: Path | None) -> None:
         self.model = address.settings.model or address.shown
         self.remote = not address.settings.local
         self.questions: frozenset[Question] | None = None
         self._address = address
-        self._link = Link(address)
+        self._link = Link(address, state)
 
     async def start(self) -> None:
         self._link.open()
@@ -87,8 +90,8 @@ class RemoteJudge(JobRunner):
             try:
                 said = await self._consult_all(shown.passages, job.questions, terms)
             except Overflow as overflow:
-                largest = max(estimate_tokens(state_text(each.state)) for each in shown.passages)
-                room = int(min(room, largest) * overflow.fitting)
+                first = estimate_tokens(state_text(shown.passages[0].state))  # as full as any
+                room = int(min(room, first) * overflow.fitting)
                 wasted += 1
                 if job.step is None or room < _SMALLEST_ROOM:
                     raise
@@ -105,11 +108,12 @@ class RemoteJudge(JobRunner):
         if job.step is None:
             assert job.state is not None
             return Shown([Passage(job.state)])
-        budget = Budget(room, estimate_tokens)
-        shown = await asyncio.to_thread(general_view, job.step, job.context, budget)
-        if len(shown.passages) > MAX_PASSAGES:
-            raise StateTooLong(f"this judge would need over {MAX_PASSAGES} calls to read the step")
-        return shown
+        if len(job.step.result or "") // _CHARS_A_TOKEN <= room * MAX_PASSAGES:
+            budget = Budget(room, estimate_tokens)
+            shown = await asyncio.to_thread(general_view, job.step, job.context, budget)
+            if len(shown.passages) <= MAX_PASSAGES:
+                return shown
+        raise StateTooLong(f"this judge would need over {MAX_PASSAGES} calls to read the step")
 
     async def _consult_all(
         self, passages: Sequence[Passage], questions: Sequence[Question], terms: Terms

@@ -5,11 +5,13 @@ A server's error text can echo the state, so none of it goes into our messages.
 
 import asyncio
 import contextlib
+import hashlib
 import random
 import time
 import urllib.request
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import aiohttp
@@ -56,9 +58,11 @@ class Response(NamedTuple):
 
 
 class Link:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, state: Path | None) -> None:
         self._address = address
-        self._allowance = Allowance(address.settings.per_minute, address.settings.per_day)
+        account = hashlib.sha256(f"{address.shown} {address.key_variable}".encode()).hexdigest()
+        tallies = state and state / "calls" / account[:16]
+        self._allowance = Allowance(address.settings.per_minute, address.settings.per_day, tallies)
         self._lanes = {urgent: asyncio.Semaphore(_CONNECTIONS) for urgent in (True, False)}
         self._session: aiohttp.ClientSession | None = None
 

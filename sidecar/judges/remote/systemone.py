@@ -7,13 +7,11 @@ from collections.abc import Sequence
 import msgspec
 import structlog
 from msgspec.structs import replace
-from yarl import URL
 
 from sidecar.core.questions import Answer, Question, Reading
 from sidecar.judges import wire
 from sidecar.judges.base import JudgeFailure, State
 from sidecar.judges.jobs import Job
-from sidecar.judges.remote.address import Address
 from sidecar.judges.remote.judge import Overflow, RemoteJudge, Said, defused
 from sidecar.judges.remote.link import Response, Terms
 
@@ -28,10 +26,10 @@ class SystemOneJudge(RemoteJudge):
     room = 12_000  # well within Jev's 32,000 tokens and laya-serve's 50,000 characters
     seconds = 10.0
 
-    def _url(self, path: str) -> URL:
+    async def _call(self, path: str, body: bytes | None, terms: Terms) -> Response:
         url = self._address.url
         root = url.path.rstrip("/").removesuffix(wire.SYSTEM_ONE_PATH).removesuffix("/v1")
-        return url.with_path(root + path, keep_query=True)
+        return await self._link.call(url.with_path(root + path, keep_query=True), body, terms)
 
     async def _consult(self, state: State, questions: Sequence[Question], terms: Terms) -> Said:
         asked = {f"q{index}": question for index, question in enumerate(questions)}
@@ -41,7 +39,7 @@ class SystemOneJudge(RemoteJudge):
             self._address.settings.model,
         )
         body = msgspec.json.encode(request)
-        response = await self._link.call(self._url(wire.SYSTEM_ONE_PATH), body, terms)
+        response = await self._call(wire.SYSTEM_ONE_PATH, body, terms)
         # Gateways wrap TypeSafe's error in their own, so it is looked for as text.
         if response.status == 413 or (
             response.status in (400, 422) and wire.TOO_LONG.encode() in response.body
@@ -65,9 +63,7 @@ class ServedJudge(SystemOneJudge):
     It then shows each step to its model as a local judge would, with a tuned bundle's own views.
     """
 
-    def __init__(self, address: Address) -> None:
-        super().__init__(address)
-        self._ours: bool | None = None  # None until the server has answered
+    _ours: bool | None = None  # None until the server has answered
 
     async def start(self) -> None:
         await super().start()
@@ -79,10 +75,20 @@ class ServedJudge(SystemOneJudge):
     async def run(self, job: Job) -> Reading:
         if self._ours is None:
             await self._greet(self._terms(job, time.monotonic(), 1))
-        return await (self._hand_over(job) if self._ours else super().run(job))
+        if not self._ours:
+            reading = await super().run(job)
+            if not self._ours:  # a gateway may have hidden it from the greeting
+                return reading
+        return await self._hand_over(job)
+
+    async def _call(self, path: str, body: bytes | None, terms: Terms) -> Response:
+        response = await super()._call(path, body, terms)
+        if path == wire.SYSTEM_ONE_PATH and wire.SERVICE_HEADER in response.headers:
+            self._ours = True
+        return response
 
     async def _greet(self, terms: Terms) -> None:
-        response = await self._link.call(self._url(wire.MODELS_PATH), None, terms)
+        response = await self._call(wire.MODELS_PATH, None, terms)
         ours = wire.SERVICE_HEADER in response.headers
         if response.status in _GATEWAY_FAULTS or (ours and response.status != 200):
             raise self._link.failure(response)
@@ -97,7 +103,7 @@ class ServedJudge(SystemOneJudge):
         passages = 1 + len(body) * len(job.questions) // _PASSAGE_BYTES
         started = time.monotonic()
         terms = self._terms(job, started, passages)
-        response = await self._link.call(self._url(wire.JOBS_PATH), body, terms)
+        response = await self._call(wire.JOBS_PATH, body, terms)
         if response.status != 200:
             raise self._job_failure(response)
         reading = response.decode(Reading)

@@ -45,9 +45,12 @@ def state_text(state: State) -> str:
 def general_view(step: Step, context: str | None, budget: Budget) -> Shown:
     """Coverage falls only when the operator's `context` had to be cut."""
     page = _Page(budget, _ANSWER_NAMES if step.gate == "answer" else {})
-    frame = _frame(step, context)
+    frame = {name: page.shortened(name, value) for name, value in _frame(step, context).items()}
     key = "arguments" if step.gate == "request" else "result"
     body = (step.arguments or {}) if step.gate == "request" else (step.result or "")
+    text = state_text(body)
+    if len(text) > page.longest:
+        body = text[: page.longest]  # only measured from here on, and found too long
     if page.size(frame | {key: body}) <= budget.room:
         return Shown([Passage(page.state(frame | {key: body}))])
 
@@ -56,7 +59,6 @@ def general_view(step: Step, context: str | None, budget: Budget) -> Shown:
     if page.size(bare | {key: body}) > budget.room:
         needed = min(needed, budget.room // 2)
     frame = _trimmed(frame, page, budget.room - needed)
-    text = state_text(body) if isinstance(body, str | dict | list) else str(body)
     if page.size(frame | {key: body}) <= budget.room:
         passages = [Passage(page.state(frame | {key: body}))]
     else:
@@ -92,6 +94,7 @@ class _Page:
 
     def __init__(self, budget: Budget, names: dict[str, str]) -> None:
         self.room = budget.room
+        self.longest = budget.room * _LONGEST_TOKEN_CHARS
         self._count = budget.count_tokens
         self._names = names
 
@@ -100,9 +103,13 @@ class _Page:
 
     def size(self, fields: Fields) -> int:
         text = state_text(self.state(fields))
-        if len(text) > self.room * _LONGEST_TOKEN_CHARS:
-            return len(text) // 4
-        return self._count(text)
+        return len(text) // 4 if len(text) > self.longest else self._count(text)
+
+    def shortened(self, name: str, value: Any) -> Any:
+        """Still too long if it was, so it will be trimmed, but cheap to measure again and again."""
+        if name == "progress" or len(text := state_text(value)) <= self.longest:
+            return value
+        return text[: self.longest]
 
 
 def _trimmed(frame: Fields, page: _Page, room: int) -> Fields:
@@ -139,7 +146,7 @@ def _with_latest_progress(frame: Fields, page: _Page, room: int) -> Fields:
 def _clipped(name: str, value: Any, page: _Page, room: int) -> Any:
     if (size := page.size({name: value})) <= room:
         return value
-    text = value.removesuffix(CUT) if isinstance(value, str) else state_text([value])[1:-1]
+    text = value.removesuffix(CUT) if isinstance(value, str) else state_text(value)
     while text and size > room:
         text = text[: len(text) * room // (size + 1)]
         size = page.size({name: text + CUT})

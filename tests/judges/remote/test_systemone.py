@@ -9,6 +9,7 @@ import httpx
 import pytest
 from typesafe_sdk import TypeSafeClient
 
+from sidecar.cli.options import Judging
 from sidecar.core.questions import Question
 from sidecar.core.step import Step
 from sidecar.judges import registry
@@ -198,6 +199,20 @@ async def test_control_tokens_reach_the_server_as_plain_text(server):
     assert "".join(tokens) in sent.replace(" ", "")
 
 
+async def test_spacing_a_control_token_does_not_make_one_argument_hide_another(server):
+    arguments = {"<s>": "first", "< s>": "second", "[SEP]": "third", "[ SEP]": "fourth"}
+    await read(step=Step(gate="request", tool="send", arguments=arguments))
+    assert [*server.received[0].json["state"]["arguments"].values()] == [*arguments.values()]
+
+
+async def test_a_result_that_needs_too_many_calls_is_refused_before_it_is_split(
+    server, monkeypatch
+):
+    monkeypatch.delattr("sidecar.judges.remote.judge.general_view")
+    with pytest.raises(StateTooLong, match="over 512 calls"):
+        await read(step=Step(gate="response", tool="fetch", result="word " * 6_000_000))
+
+
 async def test_a_paid_judge_is_not_called_past_its_limits(server):
     for settings, reason in ("per_day=2", "daily cap"), ("per_minute=2", "rate limit"):
         server.received.clear()
@@ -207,6 +222,18 @@ async def test_a_paid_judge_is_not_called_past_its_limits(server):
             with pytest.raises(JudgeFailure, match=reason):
                 await judge.ask("state", [NOUL])
         assert len(server.received) == 2
+
+
+async def test_a_restart_does_not_renew_the_daily_cap(server, tmp_path):
+    async def one_run(name):
+        async with Judging().judges(tmp_path) as judges:
+            await (await judges.start(name)).ask("state", [NOUL])
+
+    await one_run("jev#per_day=1")
+    with pytest.raises(JudgeFailure, match="daily cap"):
+        await one_run("jev#per_day=1")
+    await one_run(f"{server.url}#per_day=1")  # another key's account
+    assert len(server.received) == 2
 
 
 async def test_a_real_laya_serve_is_read_in_passages_that_it_does_not_cut(tmp_path):

@@ -121,6 +121,24 @@ def test_the_work_grows_no_faster_than_the_result():
     assert sum(counted) < 3 * len(result)
 
 
+@pytest.mark.parametrize(
+    ("fields", "passes"),
+    [
+        ({"result": "word " * 50_000}, 0),
+        ({"result": "ok", "arguments": {"body": "word " * 50_000}}, 1),
+        ({"gate": "request", "arguments": {"body": "word " * 50_000}}, 1),
+    ],
+)
+def test_a_huge_value_is_not_written_out_again_and_again(monkeypatch, fields, passes):
+    """Writing JSON holds the interpreter's lock, and so stalls the proxy from any thread."""
+    written, dumps = [], json.dumps
+    monkeypatch.setattr(
+        json, "dumps", lambda *a, **k: written.append(dumps(*a, **k)) or written[-1]
+    )
+    view(400, **fields)
+    assert sum(len(text) > 100_000 for text in written) == passes
+
+
 def test_a_model_with_no_room_is_an_error_and_not_a_cut():
     with pytest.raises(StateTooLong):
         view(8, result="a result that cannot fit anywhere in eight tokens")
