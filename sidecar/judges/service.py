@@ -1,10 +1,11 @@
 """One bundle, served as `/v1/systemone` so that many sidecars can share a GPU."""
 
+import asyncio
 import hmac
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -26,7 +27,9 @@ from sidecar.judges.local.judge import LocalJudge
 MAX_QUESTIONS = 64
 MAX_OPTIONS = 255
 MAX_QUESTION_BYTES = 65_536
+MAX_REQUEST_BYTES = MAX_BODY_BYTES + 2**20
 MAX_QUEUED_BYTES = 8 * MAX_BODY_BYTES
+BODY_SECONDS = 30
 DRAIN_SECONDS = 20
 _OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 
@@ -94,7 +97,7 @@ class Service:
             await self._judge.close()
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[self._front], client_max_size=MAX_BODY_BYTES + 2**20)
+        app = web.Application(middlewares=[self._front])
         app.add_routes(
             [
                 web.post(wire.SYSTEM_ONE_PATH, self._system_one),
@@ -127,13 +130,12 @@ class Service:
         return response
 
     async def _system_one(self, request: web.Request) -> web.Response:
-        body = await request.read()
-        asked = _decode(body, wire.Request)
-        try:
-            questions = tuple(each.question() for each in asked.questions.values())
-        except ValueError as error:
-            raise _Invalid(str(error)) from None
-        reading = await self._run(Job(questions=questions, state=asked.state), len(body))
+        async with self._admitted(request, wire.Request) as asked:
+            try:
+                questions = tuple(each.question() for each in asked.questions.values())
+            except ValueError as error:
+                raise _Invalid(str(error)) from None
+            reading = await self._run(Job(questions=questions, state=asked.state))
         answered = zip(asked.questions.items(), questions, reading.answers, strict=True)
         return _json(
             {
@@ -148,10 +150,11 @@ class Service:
         )
 
     async def _job(self, request: web.Request) -> web.Response:
-        body = await request.read()
-        return _json(await self._run(_decode(body, Job), len(body)))
+        async with self._admitted(request, Job) as job:
+            return _json(await self._run(job))
 
-    async def _run(self, job: Job, size: int) -> Reading:
+    async def _run(self, job: Job) -> Reading:
+        self._require_room(1.0 if job.urgent else 0.5)
         if len(job.questions) > MAX_QUESTIONS:
             raise _Invalid(f"a request holds at most {MAX_QUESTIONS} questions")
         if not all(0 < len(question.options) <= MAX_OPTIONS for question in job.questions):
@@ -159,24 +162,37 @@ class Service:
         if any(len(msgspec.json.encode(each)) > MAX_QUESTION_BYTES for each in job.questions):
             raise _Invalid(f"a question has at most {MAX_QUESTION_BYTES} bytes")
         started = time.monotonic()
-        with self._place(size, 1.0 if job.urgent else 0.5):
-            reading = await self._judge.run(job)
+        reading = await self._judge.run(job)
         priority = "urgent" if job.urgent else "backlog"
         self._seconds.labels(priority).observe(time.monotonic() - started)
         self._tokens.inc(reading.tokens)
         return reading
 
-    @contextmanager
-    def _place(self, size: int, share: float) -> Iterator[None]:
-        if self._queued >= self._capacity * share or self._queued_bytes > MAX_QUEUED_BYTES * share:
-            raise JudgeBusy("the judge's queue is full")
+    @asynccontextmanager
+    async def _admitted(self, request: web.Request, shape: type[Shape]) -> AsyncIterator[Shape]:
+        """A request counts against the queue from its first byte."""
+        body = bytearray()
         self._queued += 1
-        self._queued_bytes += size
         try:
-            yield
+            async with asyncio.timeout(BODY_SECONDS):
+                self._require_room(1.0)
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    self._queued_bytes += len(chunk)
+                    if len(body) > MAX_REQUEST_BYTES:
+                        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
+                    self._require_room(1.0)
+            yield _decode(body, shape)
+        except TimeoutError:
+            raise web.HTTPRequestTimeout from None
         finally:
             self._queued -= 1
-            self._queued_bytes -= size
+            self._queued_bytes -= len(body)
+
+    def _require_room(self, share: float) -> None:
+        others = self._queued - 1
+        if others >= self._capacity * share or self._queued_bytes > MAX_QUEUED_BYTES * share:
+            raise JudgeBusy("the judge's queue is full")
 
     async def _models(self, _request: web.Request) -> web.Response:
         tuned = self._judge.questions
@@ -197,7 +213,7 @@ class Service:
         return _json(state, 200 if judge.ready else 503)
 
 
-def _decode(body: bytes, shape: type[Shape]) -> Shape:
+def _decode(body: bytearray, shape: type[Shape]) -> Shape:
     try:
         return msgspec.json.decode(body, type=shape)
     except (ValueError, RecursionError) as error:

@@ -5,6 +5,7 @@ import signal
 import httpx
 import msgspec
 import pytest
+from aiohttp import web
 from msgspec.structs import replace
 from typesafe_sdk import TypeSafeClient
 
@@ -15,6 +16,7 @@ from sidecar.judges.base import Ask, JudgeFailure
 from sidecar.judges.bundle import Bundle, Tuned
 from sidecar.judges.jobs import Job
 from sidecar.judges.laya.runtime import LayaRuntime
+from sidecar.judges.registry import open_local_judge
 from sidecar.judges.service import Service
 from tests.support.judges import NOUL, QUESTIONS, judge_service, started, tiny_bundle
 from tests.support.laya import as_request
@@ -82,6 +84,7 @@ def test_confidence_follows_typesafes_formulas():
         ({"json": {"state": "a", "questions": {}}}, 422, "invalid_request"),
         ({"json": {"state": "a", "questions": {"q": {"type": "choice"}}}}, 422, "invalid_request"),
         ({"content": b'{"state": ' + b"[" * 100_000}, 422, "invalid_request"),
+        ({"content": b" " * 2**26}, 413, "invalid_request"),
         ({"content": b"\xff"}, 422, "invalid_request"),
     ],
 )
@@ -152,3 +155,38 @@ async def test_a_full_queue_turns_the_backlog_away_first(bundle, aiohttp_client)
         queued = [await one_of_two_is_refused(urgent) for urgent in (False, True)]
         os.kill(judge.pid, signal.SIGCONT)
         assert [(await each).status for each in queued] == [200, 200]
+
+
+async def test_a_body_that_is_still_arriving_holds_a_place_for_a_while(
+    bundle, aiohttp_client, monkeypatch
+):
+    monkeypatch.setattr("sidecar.judges.service.BODY_SECONDS", 1)
+    service = Service(open_local_judge(str(bundle), "cpu"), key=None, queue=1)
+    client = await aiohttp_client(service.application())
+
+    async def unfinished():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    async with asyncio.timeout(20):
+        replies = await asyncio.gather(
+            *(client.post("/v1/systemone", data=unfinished()) for _ in range(2))
+        )
+    assert sorted(reply.status for reply in replies) == [408, 529]
+
+
+async def test_a_gateway_that_fails_the_greeting_does_not_cost_a_bundle_its_views(
+    bundle, aiohttp_server
+):
+    @web.middleware
+    async def gateway(request, handler):
+        return web.Response(status=403) if request.method == "GET" else await handler(request)
+
+    async with started(bundle) as local:
+        application = Service(local, key=None, queue=8).application()
+        application.middlewares.insert(0, gateway)
+        step = Step(gate="response", tool="read", result="This is a goal.")
+        async with started((await aiohttp_server(application)).make_url("/")) as judge:
+            found = await judge.read(step, [NOUL])
+        assert found.provider == "CPUExecutionProvider"
+        assert found.answers == (await local.read(step, [NOUL])).answers
