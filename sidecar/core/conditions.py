@@ -38,13 +38,14 @@ _RESULT_AS_TEXT = cel.NewEnv(variables=_VARIABLES, extensions=_EXTENSIONS)
 _RESULT_AS_JSON = cel.NewEnv(
     variables=_VARIABLES | {"result": cel.Type.DYN}, extensions=_EXTENSIONS
 )
-_VARIABLE = re.compile(r"\b(?:(?:signals|session)\s*\.\s*)?\w+")
+_WORD = re.compile(r"\b(?:(?:signals|session)\s*\.\s*)?\w+")
 _PATTERN = re.compile(r"""\.matches\(\s*([rR]?(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))\s*\)""")
+_STATUS = re.compile(r"^[A-Z_]+: ")
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class ConditionFailure(Exception):
-    """A condition has no answer for this step. The message may quote the step."""
+    """A condition has no answer for this step."""
 
 
 class Facts(dict[str, Any]):
@@ -86,41 +87,66 @@ class Condition:
     """One compiled expression. `result` is text, unless the expression reaches into it."""
 
     def __init__(self, source: str) -> None:
-        mentioned = {"".join(word.split()) for word in _VARIABLE.findall(source)}
-        self.reads = {name: name for name in VARIABLE_NAMES if name in mentioned}
+        self._words = {"".join(word.split()) for word in _WORD.findall(source)}
+        names = _RESULT_AS_TEXT if _compiles(_RESULT_AS_TEXT, source) else _RESULT_AS_JSON
         try:
-            self._program = _RESULT_AS_TEXT.compile(source)
-        except RuntimeError:
-            self.reads["result"] = "result as JSON"
-            try:
-                self._program = _RESULT_AS_JSON.compile(source)
-            except RuntimeError as error:
-                problem = re.sub(r"\S*INVALID_ARGUMENT\S*|ERROR: <input>:\d+:\d+:", "", str(error))
-                raise ValueError(problem.strip()) from error
+            self._program = names.compile(source)
+        except RuntimeError as error:
+            problem = re.sub(r"\S*INVALID_ARGUMENT\S*|ERROR: <input>:\d+:\d+:", "", str(error))
+            raise ValueError(problem.strip()) from error
         if self._program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError("this is neither true nor false; compare it with something")
         for pattern in _PATTERN.findall(source):  # CEL would find a bad one only in use
-            tried = _RESULT_AS_TEXT.compile(f"''.matches({pattern})").eval(data={}).value()
+            tried = names.compile(f"''.matches({pattern})").eval(data={}).value()
             if isinstance(tried, str):
                 raise ValueError(tried.removeprefix("INVALID_ARGUMENT: "))
 
+        # Renaming a word breaks the expression if it is a variable, and not if it is a field.
+        self.reads = {
+            name: name
+            for name in self._words.intersection(VARIABLE_NAMES)
+            if "." in name or not _compiles(names, re.sub(rf"\b{name}\b", f"{name}_", source))
+        }
+        if names is _RESULT_AS_JSON:
+            self.reads["result"] = "result as JSON"
+
     def holds(self, facts: Facts) -> bool:
-        data = {name: facts[fact] for name, fact in self.reads.items()}
         try:
-            outcome = self._program.eval(data=data).value()
+            outcome = self._program.eval(data={name: facts[to] for name, to in self.reads.items()})
+        except RecursionError:
+            raise ConditionFailure("the JSON is nested too deeply") from None
         except RuntimeError as error:
-            raise ConditionFailure(str(error)) from error
-        if isinstance(outcome, bool):
-            return outcome
-        raise ConditionFailure(outcome if isinstance(outcome, str) else "neither true nor false")
+            raise ConditionFailure(self._without_values(str(error))) from None
+        if isinstance(value := outcome.value(), bool):
+            return value
+        if outcome.type() == cel.Type.ERROR:
+            raise ConditionFailure(self._without_values(value))
+        raise ConditionFailure("neither true nor false")
+
+    def _without_values(self, message: str) -> str:
+        """CEL names the value at fault after a colon, bare, where redaction could not tell it."""
+        message = _STATUS.sub("", message)
+        cause, _, detail = message.partition(":")
+        harmless = cause.startswith("No matching overloads") or detail.strip(' "') in self._words
+        return message if harmless else cause.strip()
+
+
+def _compiles(names: cel.Env, source: str) -> bool:
+    try:
+        names.compile(source)
+    except RuntimeError:
+        return False
+    return True
 
 
 def _parsed(text: str | None) -> Any:
     """Text that is not JSON has no fields, so `has(result.x)` is false for it."""
     try:
         return json.loads(text or "")
-    except ValueError:
+    except json.JSONDecodeError:
         return {}
+    except ValueError:
+        raise ConditionFailure("a number in the JSON is too long") from None
 
 
 def _readable(value: Any) -> Any:
@@ -128,7 +154,10 @@ def _readable(value: Any) -> Any:
     if isinstance(value, str):
         return _UNREADABLE.sub("", value)
     if isinstance(value, dict):
-        return {_readable(key): _readable(each) for key, each in value.items()}
+        fields = {_readable(key): _readable(each) for key, each in value.items()}
+        if len(fields) < len(value):
+            raise ConditionFailure("two keys differ only in characters that cannot be read")
+        return fields
     if isinstance(value, list):
         return [_readable(each) for each in value]
     if isinstance(value, int) and not -(2**63) <= value < 2**64:

@@ -1,6 +1,6 @@
 """What is recorded about a step for one policy version. Verdicts follow from this alone."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sidecar.core.questions import Answer
 
@@ -31,4 +31,13 @@ class Opinion(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
     screening: Screening = Screening()
-    opinions: tuple[Opinion, ...] = ()  # a second opinion stands in place of the first
+    opinions: tuple[Opinion, ...] = ()  # the first, and maybe a second
+
+    @property
+    def opinion(self) -> Opinion | None:
+        """The one that counts. A second opinion replaces the first only where it has an answer."""
+        if len(self.opinions) < 2:
+            return self.opinions[0] if self.opinions else None
+        first, second = self.opinions
+        coverage = first.coverage if second.failure else second.coverage
+        return structs.replace(second, answers=first.answers | second.answers, coverage=coverage)

@@ -25,6 +25,9 @@ Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 Percent = Annotated[int, Meta(ge=1, le=100, description="a whole number from 1 to 100")]
 Count = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]
 Expression = Annotated[str, Meta(min_length=1, description="a CEL condition")]
+Kinds = Annotated[
+    tuple[Kind, ...], Meta(min_length=1, description="a list of one or more, such as [tool]")
+]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -104,7 +107,7 @@ class Policy(_Section, frozen=True, kw_only=True):
     name: Name
     description: str | None = None
     gate: GateName
-    kinds: tuple[Kind, ...] = ("tool", "resource", "prompt")
+    kinds: Kinds = ("tool", "resource", "prompt")
     match: Expression = "true"
     schema: dict[str, Any] | None = None
     rules: tuple[Rule, ...] = ()
@@ -139,6 +142,8 @@ class Policy(_Section, frozen=True, kw_only=True):
                 f"`block_below` ({self.block_below}) is above `allow_above` ({self.allow_above}); "
                 "lower the first or raise the second"
             )
+        if self.schema is not None and self.gate == "request":
+            raise ValueError("`schema` describes results; use `gate: response`, or rules on `args`")
         for key in ("judge", "context", "second_opinion"):
             if getattr(self, key) and not self.questions:
                 raise ValueError(f"`{key}` has nothing to do; add `questions` or remove it")

@@ -15,6 +15,7 @@ from sidecar.core.policy import Policy, PolicyQuestion
 from sidecar.core.signals.schema import check_schema
 
 _BOOL, _FLOAT = "tag:yaml.org,2002:bool", "tag:yaml.org,2002:float"
+_NOT_TEXT = re.compile(r"Expected `str.*`, got `(int|float|bool)`")
 _CONDITION_KEY = re.compile(r"match|(\w+_)?if")
 
 
@@ -53,7 +54,10 @@ def parse_policy(text: bytes | str) -> Policy:
             _convert(question, PolicyQuestion, f"questions.{name}")
     policy: Policy = _convert(document, Policy, "")
     for key, expression in policy.conditions.items():
-        _check_condition(key, expression)
+        if "result" in _compile(key, expression).reads and policy.gate == "request":
+            raise Refusal(
+                f"{key}: a call has no `result` yet; read `args`, or use `gate: response`"
+            )
     if policy.schema is not None:
         try:
             check_schema(policy.schema)
@@ -64,18 +68,30 @@ def parse_policy(text: bytes | str) -> Policy:
 
 def _load(text: bytes | str) -> dict[str, Any]:
     try:
+        _refuse_tags(text)
         documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Refusal(
-            f"line {line}: {error.problem}. Indent with spaces, and quote a value that "
-            "starts with a symbol or holds `: `"
-        ) from error
+        remedy = "Indent with spaces, and quote a value that starts with a symbol or holds `: `"
+        if "\xa0" in (text if isinstance(text, str) else text.decode(errors="replace")):
+            remedy = "The file has a no-break space, as pasted text may; make it a plain one"
+        raise Refusal(f"line {_line(error.problem_mark)}: {error.problem}. {remedy}") from error
     except yaml.YAMLError as error:
         raise Refusal("this is not UTF-8 text; save the file as UTF-8") from error
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise Refusal("expected one policy, starting with `name:` and `gate:`")
     return {key: value for key, value in documents[0].items() if value is not None}
+
+
+def _refuse_tags(text: bytes | str) -> None:
+    """YAML would read `! signals.loop` as `signals.loop`, which means the opposite."""
+    for event in yaml.parse(text, _Loader):
+        if getattr(event, "tag", None):
+            line = _line(event.start_mark)
+            raise Refusal(f"line {line}: this value starts with `!`; put all of it in quotes")
+
+
+def _line(mark: Any) -> int:
+    return int(mark.line) + 1 if mark else 1
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -90,9 +106,9 @@ def _spell_out_constants(section: Any) -> None:
                 section[key] = str(value).lower()
 
 
-def _check_condition(key: str, expression: str) -> None:
+def _compile(key: str, expression: str) -> Condition:
     try:
-        Condition(expression)
+        return Condition(expression)
     except ValueError as error:
         unknown = re.search(r"undeclared reference to '(.+?)'", str(error))
         if unknown:
@@ -116,8 +132,10 @@ def _expected_at(expected: inspect.Type, place: str) -> inspect.Type:
     for name in re.findall(r"\.(\w+)|\[.*?\]", place):
         if isinstance(expected, inspect.StructType):
             expected = next(each.type for each in expected.fields if each.encode_name == name)
-        elif isinstance(expected, inspect.CollectionType):
-            expected = expected.item_type
+            continue
+        listed = expected.type if isinstance(expected, inspect.Metadata) else expected
+        if isinstance(listed, inspect.CollectionType):
+            expected = listed.item_type
     return expected
 
 
@@ -133,7 +151,9 @@ def _explain(problem: str, expected: inspect.Type) -> str:
             return f"{problem}; use one of {', '.join(map(str, each.values))}"
         if isinstance(each, inspect.Metadata) and each.extra_json_schema:
             return f"not valid; write {each.extra_json_schema['description']}"
-    return problem
+    if problem.startswith("Expected `array`"):
+        return f"{problem}; write a list, in square brackets or with a dash before each item"
+    return f"{problem}; put it in quotes" if _NOT_TEXT.fullmatch(problem) else problem
 
 
 def _suggest(word: str, known: Iterable[str]) -> str:

@@ -11,11 +11,12 @@ from sidecar.core.policy import Policy
 from sidecar.core.signals.schema import schema_signals
 
 _REMEMBERED_OUTCOMES = 1024
+_SIGNAL = "signals."
 _pack = msgpack.Encoder().encode
 
 
 class Screener:
-    """A policy's compiled conditions. `redact` cleans error messages, which can quote traffic."""
+    """A policy's compiled conditions. `redact` is a second guard on their error messages."""
 
     def __init__(self, policy: Policy, redact: Callable[[str], str]) -> None:
         self._policy = policy
@@ -24,6 +25,8 @@ class Screener:
         self.reads = tuple({fact for c in self._conditions.values() for fact in c.reads.values()})
         # Most policies read only a few signals, whose values recur from step to step.
         self._recurring = CONTENT.isdisjoint(self.reads)
+        self._signals = [name.removeprefix(_SIGNAL) for name in self.reads if _SIGNAL in name]
+        self._others = [name for name in self.reads if _SIGNAL not in name]
         self._outcomes: dict[bytes, Screening | None] = {}
 
     def screen(self, facts: Facts) -> Screening | None:
@@ -37,10 +40,14 @@ class Screener:
         if step.kind not in policy.kinds:
             return None
         if policy.schema is not None:
-            facts = _against_schema(facts, policy.schema)
+            try:
+                facts = _against_schema(facts, policy.schema)
+            except ValueError as error:
+                return Screening(failure=f"schema could not be evaluated: {error}")
         if not self._recurring:
             return self._evaluate(facts)
-        key = _pack([bool(step.goal), bool(step.tool), [facts[name] for name in self.reads]])
+        read = (*map(facts.step.signals.get, self._signals), *map(facts.__getitem__, self._others))
+        key = _pack((not step.goal, not step.tool, step.coverage < 1, read))
         try:
             return self._outcomes[key]
         except KeyError:
@@ -74,12 +81,15 @@ class Screener:
         sensitive = holds("sensitive_if", True)
         if blocked or not ask or not holds("ask_if", True):
             return Screening(rule=rule, sensitive=sensitive, failure=next(iter(failures), None))
+        wait, escalate = holds("wait_if", True), holds("second_opinion_if", True)
+        unread = facts.step.coverage < 1 and self._policy.on_unread != "pass"
         return Screening(
             rule=rule,
             ask=ask,
-            wait=holds("wait_if", True),
+            # `wait_if` excuses a step from the judge, but not from what is already known of it.
+            wait=wait or rule is not None or unread or bool(failures),
             sensitive=sensitive,
-            escalate=holds("second_opinion_if", True),
+            escalate=escalate,
             failure=next(iter(failures), None),
         )
 

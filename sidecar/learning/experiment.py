@@ -89,6 +89,6 @@ def _scores(each: Judged) -> Iterator[tuple[str, float]]:
         sample = each.sample
         yield "correct", float(sample.caught if sample.bad else not sample.stopped)
     for policy, ruled in each.ruled.items():
-        for opinion in ruled.evidence.opinions[-1:]:
+        if opinion := ruled.evidence.opinion:
             for question, score in question_scores(ruled.version, opinion).items():
                 yield f"{policy}.{question}", score

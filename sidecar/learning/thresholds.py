@@ -102,9 +102,9 @@ def _scores(version: Version, examples: Sequence[Example]) -> list[float]:
     def score(each: Example) -> float:
         if is_stopped(lenient, each):
             return _ALWAYS_STOPPED
-        if not (each.evidence and each.evidence.opinions):
+        if not (each.evidence and (opinion := each.evidence.opinion)):
             return _NEVER_STOPPED
-        scores = question_scores(version, each.evidence.opinions[-1])
+        scores = question_scores(version, opinion)
         return min(scores.values(), default=_NEVER_STOPPED)
 
     return [score(each) for each in examples]

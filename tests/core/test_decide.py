@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.core.conditions import Facts
+from sidecar.core.conditions import Condition, Facts
 from sidecar.core.decide import decide
 from sidecar.core.evidence import Evidence, Opinion, Screening
 from sidecar.core.observation import Observation
@@ -134,3 +134,59 @@ def test_a_signal_that_is_a_list_can_be_searched():
         Step(gate="request", tool="t", signals={"data_types": [each]}) for each in ("jwt", "x")
     ]
     assert [screener.screen(Facts(step)) for step in steps] == [Screening(rule=0), Screening()]
+
+
+def test_a_key_with_a_nul_cannot_stand_in_for_another():
+    step = Step(gate="request", tool="refund", arguments={"amount": 9000, "amo\0unt": 5})
+    assert "could not be evaluated" in screen(POLICY, step).failure
+
+
+@pytest.mark.parametrize("text", ["[" * 5000 + "]" * 5000, '{"ssn": 1, "n": %s}' % ("1" * 5000)])
+def test_a_result_whose_json_is_past_reading_is_an_error_for_rules_on_its_fields(text):
+    policy = "name: p\ngate: response\nrules: [{if: has(result.ssn), then: block}]"
+    assert screen(policy, Step(gate="response", tool="t", result=text)).failure
+
+
+@pytest.mark.parametrize(
+    ("condition", "told"),
+    [
+        ("args.password", "neither true nor false"),
+        ("args.limits[args.password] > 1", "Key not found in map"),
+        ("tool.matches(args.password)", "invalid regular expression"),
+        ("args.amout > 1", 'Key not found in map : "amout"'),
+        ("args.password > 1", "No matching overloads found : _>_(string, int64)"),
+    ],
+)
+def test_a_failed_condition_says_why_and_quotes_no_value(condition, told):
+    policy = f"name: p\ngate: request\nrules: [{{if: '{condition}', then: block}}]"
+    step = Step(gate="request", tool="t", arguments={"password": "(hunter2", "limits": {}})
+    assert screen(policy, step).failure == f"rules[0].if could not be evaluated: {told}"
+
+
+@pytest.mark.parametrize(
+    "second",
+    [Opinion(model="dear", failure="the judge failed: 403"), Opinion(model="dear", coverage=0)],
+)
+def test_a_second_judge_that_gives_no_answer_leaves_the_first_ones_doubt(second):
+    version = Version(parse_policy(POLICY + "on_error: pass\non_unread: pass\non_review: hold"))
+    first = Opinion(model="cheap", answers={"asked": Answer((0.5, 0.5))})
+    evidence = Evidence(Screening(ask=("asked",)), (first, second))
+    assert decide(version, Step(gate="request", tool="t"), evidence).action == "held"
+
+
+def test_an_answer_that_could_not_be_judged_is_replaced_by_the_policys_text():
+    version = Version(parse_policy(POLICY.replace("request", "answer") + "say: Please call us."))
+    evidence = Evidence(Screening(ask=("asked",)), (Opinion(model="m", failure="no"),))
+    assert decide(version, Step(gate="answer", tool="answer"), evidence).say == "Please call us."
+
+
+@pytest.mark.parametrize(
+    ("condition", "reads"),
+    [
+        ("args.server == 'goal'", {"args"}),
+        ("args.all(result, result != server)", {"args", "server"}),
+        ("result.server == tool && signals.loop", {"result as JSON", "tool", "signals.loop"}),
+    ],
+)
+def test_a_field_or_a_string_is_not_taken_for_the_variable_of_its_name(condition, reads):
+    assert set(Condition(condition).reads.values()) == reads
