@@ -14,9 +14,13 @@ SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 STEPS = """
 CREATE VIEW steps AS
 SELECT id, created_at, scope, session, server, tool, gate, goal, arguments, result, signals,
-       kind, goal_source, instance
+       kind, goal_source, {session_source} AS session_source, instance
 FROM step_log
 """
+SESSION_SOURCE = {
+    "sqlite": "json_extract(context, '$.session_source')",
+    "postgresql": """substring(context FROM '"session_source":"([^"]*)"')""",
+}
 VERDICTS = """
 CREATE VIEW verdicts AS
 SELECT v.id, v.step_id, v.created_at, v.scope, v.session, s.server, s.tool, s.gate, v.policy,
@@ -52,7 +56,7 @@ def upgrade() -> None:
     create_traffic_tables()
     create_policy_tables()
     create_review_tables()
-    op.execute(STEPS)
+    op.execute(STEPS.format(session_source=SESSION_SOURCE[op.get_bind().dialect.name]))
     op.execute(VERDICTS)
 
 

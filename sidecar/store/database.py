@@ -29,6 +29,8 @@ def connect(url: str, *, connections: int = 2) -> Engine:
     address = _parse(url)
     # Statements' parameters are traffic, so they stay out of error messages.
     if address.get_backend_name() == "sqlite":
+        file = os.path.expanduser(address.database or "")  # noqa: PTH111 - no shell has done it
+        address = address.set(drivername="sqlite", database=file)
         engine = create_engine(address, hide_parameters=True, connect_args={"timeout": 5})
         event.listen(engine, "connect", _tune_sqlite)
         return engine

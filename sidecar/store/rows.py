@@ -1,5 +1,6 @@
 """Steps and verdicts as the rows that hold them. Fields are in the order of the columns."""
 
+import json
 from typing import Any, Self
 
 import msgspec
@@ -99,7 +100,8 @@ def step_from(row: Any) -> Step:
         goal=row.goal,
         goal_source=row.goal_source,
         signals=msgspec.json.decode(row.signals),
-        arguments=row.arguments and msgspec.json.decode(row.arguments),
+        # msgspec writes the longest negative integers, but would not read them back.
+        arguments=row.arguments and json.loads(row.arguments),
         result=row.result,
         **structs.asdict(msgspec.json.decode(row.context, type=_Context)),
     )

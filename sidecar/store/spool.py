@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 import structlog
 from sqlalchemy import Column, Connection, Engine, Integer, LargeBinary, MetaData, Table, select
-from sqlalchemy.exc import DataError, IntegrityError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.schema import CreateTable
 
+from sidecar.core.errors import Refusal
 from sidecar.store.batch import Batch, write_batch
 from sidecar.store.database import cause_of, connect, create_file
+from sidecar.store.salvage import commit_batch
 from sidecar.store.schema import use_write_ahead_log
-from sidecar.store.writer import LOST_STEPS
 
 MAX_SPOOL_BYTES = 512 * 2**20
 _PAGE_BYTES = 4096
@@ -31,9 +32,13 @@ _batches = Table(
 def open_spool(path: Path) -> Engine:
     spool = connect(f"sqlite:///{path}")
     create_file(spool)
-    with spool.begin() as connection:
-        use_write_ahead_log(connection)
-        connection.execute(CreateTable(_batches, if_not_exists=True))
+    try:
+        with spool.begin() as connection:
+            use_write_ahead_log(connection)
+            connection.execute(CreateTable(_batches, if_not_exists=True))
+    except SQLAlchemyError as error:
+        problem = f"cannot open the spool {path}: {cause_of(error)}"
+        raise Refusal(f"{problem}; move it away, or name another --state") from error
     return spool
 
 
@@ -45,33 +50,19 @@ def spool_batch(connection: Connection, batch: Batch) -> None:
 
 def ship(spool: Engine, database: Engine) -> bool:
     """Move the oldest batches to the database. Gives whether there were any."""
-    shipment, size = {}, 0
+    shipment, size, last = Batch(), 0, None
     with spool.connect() as connection:
-        for id, packed in connection.execute(select(_batches).order_by(_batches.c.id)):
-            shipment[id] = msgspec.msgpack.decode(packed, type=Batch)
+        for last, packed in connection.execute(select(_batches).order_by(_batches.c.id)):
+            try:
+                shipment.extend(msgspec.msgpack.decode(packed, type=Batch))
+            except msgspec.DecodeError:
+                log.error("dropping a damaged batch from the spool", batch=last)
             size += len(packed)
             if size > _SHIPMENT_BYTES:
                 break
-    if not shipment:
+    if last is None:
         return False
-    _deliver(database, list(shipment.values()))
+    commit_batch(database, write_batch, shipment)
     with spool.begin() as connection:
-        connection.execute(_batches.delete().where(_batches.c.id <= max(shipment)))
+        connection.execute(_batches.delete().where(_batches.c.id <= last))
     return True
-
-
-def _deliver(database: Engine, batches: list[Batch]) -> None:
-    together = Batch()
-    for batch in batches:
-        together.extend(batch)
-    try:
-        with database.begin() as connection:
-            write_batch(connection, together)
-    except (DataError, IntegrityError) as error:
-        # A fault in the rows themselves would block the spool for ever.
-        if len(batches) == 1:
-            LOST_STEPS.inc(len(together.steps))
-            log.error("the database refused a batch", cause=cause_of(error))
-            return
-        for batch in batches:
-            _deliver(database, [batch])

@@ -1,15 +1,15 @@
 """Gathers rows on the event loop, and commits them in batches off it."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
-
-from prometheus_client import Counter
-from sqlalchemy import Connection
+from functools import partial
 
 from sidecar.store.batch import Batch
 from sidecar.store.lane import Lane
 from sidecar.store.outage import Outage
 from sidecar.store.rows import StepRow, VerdictRow
+from sidecar.store.salvage import LOST_STEPS, Write, commit_batch
 from sidecar.store.tasks import pause
 
 FLUSH_SECONDS = 0.1
@@ -17,17 +17,16 @@ RETRY_SECONDS = 0.5
 MAX_UNWRITTEN_BYTES = 128 * 2**20
 _ROW_OVERHEAD_BYTES = 400
 
-LOST_STEPS = Counter("graygate_lost_steps", "Steps dropped because they could not be stored.")
-
 
 class Writer:
-    def __init__(
-        self, lane: Lane, write: Callable[[Connection, Batch], None], written: Callable[[], None]
-    ) -> None:
+    def __init__(self, lane: Lane, write: Write, written: Callable[[], None]) -> None:
         self._lane = lane
-        self._write = write
+        self._commit = partial(commit_batch, lane.engine, write)
         self._written = written
         self.batch = Batch()
+        self._batch_bytes = 0
+        # In an outage these stay apart, so that a retry costs no more than the first try did.
+        self._closed: deque[tuple[Batch, int]] = deque()
         self._unwritten_bytes = 0
         self._waiting: list[asyncio.Future[None]] = []
         self._urgent = asyncio.Event()
@@ -38,7 +37,9 @@ class Writer:
         if self._unwritten_bytes > MAX_UNWRITTEN_BYTES * (2 if awaited else 1):
             LOST_STEPS.inc()
             return False
-        self._unwritten_bytes += step.size + _ROW_OVERHEAD_BYTES * (1 + len(verdicts))
+        size = step.size + _ROW_OVERHEAD_BYTES * (1 + len(verdicts))
+        self._batch_bytes += size
+        self._unwritten_bytes += size
         self.batch.steps.append(step)
         self.batch.verdicts += verdicts
         return True
@@ -58,19 +59,24 @@ class Writer:
             await self._flush()
 
     async def _flush(self) -> None:
-        batch, size, waiting = self.batch, self._unwritten_bytes, self._waiting
-        self.batch, self._waiting = Batch(), []
-        if batch:
+        waiting, self._waiting = self._waiting, []
+        if self.batch:
+            self._closed.append((self.batch, self._batch_bytes))
+            self.batch, self._batch_bytes = Batch(), 0
+        while self._closed:
             with self.outage:
-                await self._lane.run(self._write, batch)
+                await self._write_oldest()
             if self.outage.ongoing:
-                batch.extend(self.batch)
-                self.batch = batch
                 self._waiting += [each for each in waiting if not each.done()]
                 await asyncio.sleep(RETRY_SECONDS)
                 return
-            self._unwritten_bytes -= size
-            self._written()
         for each in waiting:
             if not each.done():
                 each.set_result(None)
+
+    async def _write_oldest(self) -> None:
+        batch, size = self._closed[0]
+        await self._lane.call(partial(self._commit, batch))
+        self._closed.popleft()
+        self._unwritten_bytes -= size
+        self._written()

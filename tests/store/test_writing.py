@@ -1,18 +1,26 @@
+import secrets
+import threading
 import time
 
 import pytest
 from msgspec import structs
 from sqlalchemy import select, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
+from sidecar.core.errors import Refusal
 from sidecar.core.observation import Turn
 from sidecar.core.step import Step
-from sidecar.store import backlog, spool
+from sidecar.store import backlog, spool, writer
 from sidecar.store.batch import Batch, write_batch
-from sidecar.store.database import open_log
+from sidecar.store.database import connect, open_log
+from sidecar.store.definitions import Sighting
+from sidecar.store.lane import Lane
+from sidecar.store.logbook import open_logbook, state_file
 from sidecar.store.readonly import read_only
 from sidecar.store.rows import StepRow, VerdictRow, step_from
 from sidecar.store.tables import step_log
+from sidecar.store.tasks import in_background
+from tests.support.gates import until
 
 NOW = float(int(time.time()))
 
@@ -112,15 +120,62 @@ def test_a_backlog_past_its_bound_loses_its_oldest_as_skipped(engine):
     assert {each.step.at for each in claim(engine)} == {NOW}
 
 
-def test_a_batch_that_postgresql_refuses_does_not_block_the_spool(postgres, tmp_path):
+def test_a_row_that_postgresql_refuses_costs_no_other(postgres, tmp_path):
     local = spool.open_spool(tmp_path / "spool.db")
     with local.begin() as connection:
-        for batch in (pending(2), pending(1, 2, result="\0"), pending(2, 3)):
+        mixed = pending(1, 2, result="\0")
+        mixed.extend(pending(1, 3))
+        too_long = Sighting("shop", "s", secrets.token_hex(4000), "d", NOW, "1")
+        for batch in (pending(2), mixed, Batch(sightings=[too_long]), pending(1, 4)):
             spool.spool_batch(connection, batch)
+        connection.exec_driver_sql("INSERT INTO batches (batch) VALUES (x'c1')")
     with open_log(postgres.new_database(), create=True) as engine:
         assert spool.ship(local, engine)
         assert not spool.ship(local, engine)
         assert tally(engine) == {"pending": 4}
+
+
+async def test_a_row_that_sqlite_refuses_costs_no_other(tmp_path):
+    url = f"sqlite:///{tmp_path}/log.db"
+    batch = pending(3)
+    batch.verdicts[1].tokens = 2**64
+    async with open_logbook(url, tmp_path, "shop") as logbook:
+        for step, verdict in zip(batch.steps, batch.verdicts, strict=True):
+            logbook.writer.add(step, [verdict])
+    with open_log(url) as engine:
+        assert tally(engine) == {"pending": 2}
+
+
+async def test_an_outage_does_not_make_each_retry_larger(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "RETRY_SECONDS", 0)
+    tried, outage = [], threading.Event()
+
+    def write(connection, batch):
+        tried.append(len(batch.steps))
+        if outage.is_set():
+            raise OperationalError("", (), Exception("disk full"))
+
+    outage.set()
+    lane = Lane(connect(f"sqlite:///{tmp_path}/log.db"))
+    rows = writer.Writer(lane, write, lambda: None)
+    async with in_background(rows.run):
+        for number in range(4):
+            rows.add(pending(1, number).steps[0], [])
+            assert not await rows.commit(0.05)
+            await until(lambda: not rows.batch)
+        assert set(tried) == {1}
+        outage.clear()
+        assert await rows.commit(30)
+    lane.close()
+
+
+async def test_a_damaged_spool_is_refused_by_name(tmp_path):
+    url = "postgresql://127.0.0.1:1/log"
+    path = state_file(tmp_path, url, "shop", ".db")
+    path.write_text("Not a database at all. " * 20)
+    with pytest.raises(Refusal, match=path.name):
+        async with open_logbook(url, tmp_path, "shop"):
+            pass
 
 
 def test_the_spool_is_bounded(tmp_path, monkeypatch):
