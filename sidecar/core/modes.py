@@ -54,10 +54,14 @@ def follow(standing: Standing, order: Order) -> Standing:
             return Standing(standing.hold, others)
 
 
+def applies(order: Order, policy: str, scope: str) -> bool:
+    return order.policy in (policy, EVERY) and fnmatchcase(scope, order.scope)
+
+
 def standing_of(policy: str, scope: str, orders: Iterable[Order]) -> Standing:
     standing = Standing()
     for order in orders:
-        if order.policy in (policy, EVERY) and fnmatchcase(scope, order.scope):
+        if applies(order, policy, scope):
             standing = follow(standing, order)
     return standing
 

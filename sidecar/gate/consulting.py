@@ -19,6 +19,7 @@ from sidecar.gate.judges import Judges
 from sidecar.judges.base import JudgeFailure
 
 _KEPT_PASSAGE_CHARACTERS = 2000
+_MAX_TOKENS = 10**9  # a remote judge reports them, and two opinions' must fit a 32-bit column
 
 log = structlog.get_logger()
 
@@ -132,7 +133,7 @@ def _opinion(
         },
         coverage=reading.coverage,
         calls=reading.calls if billed else 0,
-        tokens=reading.tokens if billed else 0,
+        tokens=min(max(reading.tokens, 0), _MAX_TOKENS) if billed else 0,
         ms=round(ms, 2),
     )
 

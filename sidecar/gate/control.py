@@ -12,12 +12,13 @@ from sqlalchemy import Connection
 
 from sidecar.core.errors import Refusal
 from sidecar.core.modes import Order
+from sidecar.core.screening import Screener
 from sidecar.core.version import Version
 from sidecar.gate import metrics
 from sidecar.gate.folder import PolicySource
 from sidecar.gate.judges import Judges
 from sidecar.gate.known import Known, remember
-from sidecar.gate.lineup import Lineup, earlier_enforced, line_up
+from sidecar.gate.lineup import Lineup, Seat
 from sidecar.store.audit import Event
 from sidecar.store.deployments import Announcement, read_versions
 from sidecar.store.logbook import Logbook
@@ -126,21 +127,31 @@ class Control:
 
     async def _arrange(self) -> None:
         async with self._arranging:
-            newest, orders, scope = self._newest, self._known.all_orders, self._place.scope
-            stored = {version.id: version for version in self._known.versions}
-            earlier = {}
-            for successor, id in earlier_enforced(newest, orders, scope):
-                if id in stored and await self._judges.can_serve(stored[id]):
-                    earlier[id] = stored[id]
-                else:
-                    self._alert_inheritance(id, successor)
-            self.lineup = line_up(newest, earlier, orders, scope, self._redact)
+            seats = [seat for each in self._newest for seat in await self._seats_of(each)]
+            self.lineup = Lineup(seats)
         metrics.show_lineup(self.lineup)
         modes = {
             f"{seat.version.policy.name}@{seat.version.id[:8]}": _mode(seat.percent)
             for seat in self.lineup.seats
         }
         log.info("policies in force", modes=modes)
+
+    async def _seats_of(self, newest: Version) -> list[Seat]:
+        """The newest version, and the older ones that still enforce."""
+        running: dict[str, Version] = {}
+        percents: dict[str, int] = {}
+        for id, percent in self._known.shares_of(newest, self._place.scope).items():
+            version = newest if id == newest.id else await self._earlier_or_heir(id, newest)
+            running[version.id] = version
+            percents[version.id] = max(percent, percents.get(version.id, 0))
+        return [Seat(one, Screener(one.policy, self._redact), percents) for one in running.values()]
+
+    async def _earlier_or_heir(self, id: str, newest: Version) -> Version:
+        earlier = next((each for each in self._known.versions if each.id == id), None)
+        if earlier and await self._judges.can_serve(earlier):
+            return earlier
+        self._alert_inheritance(id, newest)
+        return newest
 
     def _alert_inheritance(self, gone: str, successor: Version) -> None:
         why = f"the model of version {gone} is gone, so this version enforces in its place"

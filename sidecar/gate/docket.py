@@ -17,6 +17,7 @@ from sidecar.store.rows import StepRow, VerdictRow
 _HOLD_ENDINGS = {
     "denied": ("An operator reviewed it and said no.", "stop"),
     "expired": ("No operator approved it in time; an identical retry passes if one does.", "retry"),
+    "lapsed": ("No operator approved it in time.", "continue"),
     "unavailable": ("It needs an operator's approval, which cannot be asked for now.", "retry"),
 }
 
@@ -50,14 +51,8 @@ def to_wait_for(findings: Sequence[Finding]) -> list[Finding]:
     if any(each.strictness == STRICTNESS["blocked"] for each in findings):
         return []
     open = [each for each in findings if each.verdict is None]
-    needed = [each.matter for each in open if each.enforced and _must_wait(each.matter)]
+    needed = [each.matter for each in open if each.enforced and each.matter.screening.wait]
     return [each for each in open if each.matter in needed or comes_free(each.matter, needed)]
-
-
-def _must_wait(matter: Matter) -> bool:
-    """`wait_if` excuses a step from the judge, but not from what the rules made of it."""
-    screening = matter.screening
-    return screening.wait or screening.rule is not None or screening.failure is not None
 
 
 def strictest(findings: Sequence[Finding]) -> Finding | None:

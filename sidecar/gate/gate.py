@@ -22,6 +22,7 @@ from sidecar.gate.holds import Holds
 from sidecar.gate.intake import Intake, Taken
 from sidecar.gate.judges import Judges
 from sidecar.gate.pins import Pins
+from sidecar.gate.sightings import fingerprint
 from sidecar.store.logbook import Logbook
 from sidecar.store.rows import StepRow, VerdictRow, step_from, to_json
 
@@ -85,8 +86,8 @@ class Gate:
         if lead is None or lead.strictness != STRICTNESS["held"]:
             return ruling_of(findings)
         hold_for = seconds(lead.matter.version.policy.hold_for)
-        fingerprint = self._fingerprint(observation, lead.row.session)
-        return ruling_of(findings, await self.holds.wait(lead.row, fingerprint, hold_for))
+        call = self._fingerprint(observation, lead.row.session)
+        return ruling_of(findings, await self.holds.wait(lead.row, call, hold_for))
 
     async def check(self, observation: Observation) -> list[Finding]:
         """Every policy's verdict, whatever its mode, for an agent that asks. Nothing is parked."""
@@ -161,8 +162,9 @@ class Gate:
             findings.append(finding)
         return Docket(step_row, findings)
 
-    def _fingerprint(self, observation: Observation, session: str) -> str:
-        """Of the raw step, since two different secrets could redact alike."""
-        call = (observation.gate, session, observation.server, observation.tool)
-        content = ascii((call, observation.arguments, observation.result, observation.fault))
-        return hmac.new(self._key, content.encode(), "sha256").hexdigest()
+    def _fingerprint(self, seen: Observation, session: str) -> str | None:
+        """Of a raw call, since two secrets could redact alike. What was not read may differ."""
+        if seen.gate != "request" or seen.fault or seen.coverage < 1:
+            return None
+        call = [session, seen.server, seen.kind, seen.tool, seen.arguments]
+        return hmac.new(self._key, fingerprint(call), "sha256").hexdigest()

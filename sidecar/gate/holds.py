@@ -19,7 +19,8 @@ from sidecar.store.rows import VerdictRow
 POLL_SECONDS = 0.2
 _DATABASE_SECONDS = 5.0
 
-Ending = Literal["approved", "denied", "expired", "unavailable"]
+# `lapsed` is `expired` for a step that a late approval would be no use to.
+Ending = Literal["approved", "denied", "expired", "lapsed", "unavailable"]
 
 
 class Holds:
@@ -29,21 +30,23 @@ class Holds:
         self._abandoned: list[str] = []
         self._outage = Outage("following holds")
 
-    async def wait(self, row: VerdictRow, fingerprint: str, seconds: float) -> Ending:
+    async def wait(self, row: VerdictRow, fingerprint: str | None, seconds: float) -> Ending:
+        """Without a fingerprint, no other step counts as a retry of this one."""
         if len(self._waiting) >= MAX_HOLDS:
             return "unavailable"
         now = time.time()
         hold = Hold(
             verdict_id=row.id,
             scope=row.scope,
-            fingerprint=fingerprint,
+            fingerprint=fingerprint or row.id,
             created_at=now,
             expires_at=now + seconds,
         )
         self._waiting[row.id] = asyncio.get_running_loop().create_future()
         try:
             with metrics.HELD.track_inprogress():
-                return await self._park(hold, row)
+                ending = await self._park(hold, row)
+            return "lapsed" if ending == "expired" and not fingerprint else ending
         except (SQLAlchemyError, TimeoutError):
             return "unavailable"
         except asyncio.CancelledError:

@@ -15,7 +15,7 @@ from sidecar.core.conditions import Facts
 from sidecar.core.limits import MAX_SESSIONS
 from sidecar.core.observation import Observation
 from sidecar.core.recent import Recent
-from sidecar.core.signals import Traffic
+from sidecar.core.signals import Traffic, is_quick
 from sidecar.core.step import Step
 from sidecar.gate.consulting import Matter
 from sidecar.gate.lineup import Lineup, Seat
@@ -54,13 +54,14 @@ class Intake:
         self._private_tools: Recent[str, tuple[str, ...]] = Recent(MAX_SESSIONS)
 
     def submit(self, observation: Observation, lineup: Lineup) -> Taken | asyncio.Task[Taken]:
-        """A small step is taken at once, unless its session still has a large one under way."""
+        """A quick step is taken at once, unless its session still has a slow one under way."""
         now, size = time.time(), _size(observation)
-        if size <= INLINE_BYTES and not self._last_queued:
+        quick = size <= INLINE_BYTES and is_quick(observation)
+        if quick and not self._last_queued:
             return self.take(observation, lineup, now)
         session = self._traffic.session_of(observation.caller, now)
         before = self._last_queued.get(session)
-        if size <= INLINE_BYTES and not before:
+        if quick and not before:
             return self.take(observation, lineup, now)
         if self._queued_bytes + size > MAX_QUEUED_BYTES:
             return self.take(_unread(observation, "too much is waiting to be read"), lineup, now)
@@ -109,7 +110,10 @@ class Intake:
 
 
 def _size(observation: Observation) -> int:
-    texts = len(observation.result or "") + len(observation.caller.goal or "")
+    spec, goal = observation.spec, observation.caller.goal
+    texts = len(observation.result or "") + len(goal or "") + len(observation.tool)
+    if spec and spec.description:
+        texts += len(spec.description)
     try:
         return texts + len(_encode((observation.arguments, observation.trace))) + 512
     except (UnicodeEncodeError, OverflowError, RecursionError):

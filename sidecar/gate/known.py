@@ -7,7 +7,7 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from sidecar.core.modes import Order
+from sidecar.core.modes import EVERY, Order, applies, shares, standing_of
 from sidecar.core.policy import Policy
 from sidecar.core.version import Version
 
@@ -19,14 +19,18 @@ class Known(Struct, frozen=True):
     versions: list[Version] = []  # those that the orders name
     local_orders: list[Order] = []  # given through this proxy's admin port
 
-    @property
-    def all_orders(self) -> list[Order]:
-        """Each local order in its place by time, so that a later one in the log overrules it."""
-        merged = list(self.orders)
-        for local in self.local_orders:
-            later = (place for place, order in enumerate(merged) if order.at > local.at)
-            merged.insert(next(later, len(merged)), local)
-        return merged
+    def shares_of(self, newest: Version, scope: str) -> dict[str, int]:
+        """A local order holds until an operator gives a later one on that policy in the log."""
+        name = newest.policy.name
+        logged = [each for each in self.orders if applies(each, name, scope)]
+        overruled_at = max((each.at for each in logged if _overrules(each)), default=0.0)
+        local = [each for each in self.local_orders if each.at > overruled_at]
+        return shares(standing_of(name, scope, logged + local), newest.id, newest.policy.mode)
+
+
+def _overrules(order: Order) -> bool:
+    kill_switch = order.kind == "shadow" and order.policy == EVERY
+    return order.kind not in ("promote", "roll_back") and not kill_switch
 
 
 def recall(path: Path) -> Known | None:

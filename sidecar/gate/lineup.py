@@ -1,10 +1,10 @@
 """The policy versions that run in one scope, and the sessions in which each enforces."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from sidecar.core.conditions import Facts
-from sidecar.core.modes import Order, bucket_of, enforcing_version, shares, standing_of
+from sidecar.core.modes import bucket_of, enforcing_version
 from sidecar.core.observation import GateName
 from sidecar.core.screening import Screener
 from sidecar.core.version import Version
@@ -50,37 +50,3 @@ class Lineup:
 def in_shadow(versions: Iterable[Version], redact: Callable[[str], str]) -> Lineup:
     """A lineup of exactly these versions, for judging steps away from live traffic."""
     return Lineup([Seat(each, Screener(each.policy, redact), {each.id: 0}) for each in versions])
-
-
-def line_up(
-    newest: Iterable[Version],
-    earlier: Mapping[str, Version],
-    orders: Sequence[Order],
-    scope: str,
-    redact: Callable[[str], str],
-) -> Lineup:
-    """An enforced version missing from `earlier` cannot run, so the newest takes its share."""
-    seats = []
-    for version in newest:
-        running = {**earlier, version.id: version}
-        percents: dict[str, int] = {}
-        for id, percent in _shares(version, orders, scope).items():
-            heir = id if id in running else version.id
-            percents[heir] = max(percent, percents.get(heir, 0))
-        seats += [
-            Seat(running[id], Screener(running[id].policy, redact), percents) for id in percents
-        ]
-    return Lineup(seats)
-
-
-def earlier_enforced(
-    newest: Iterable[Version], orders: Sequence[Order], scope: str
-) -> Iterator[tuple[Version, str]]:
-    """The ids of older versions that still enforce, each with its successor."""
-    for version in newest:
-        yield from ((version, id) for id in _shares(version, orders, scope) if id != version.id)
-
-
-def _shares(version: Version, orders: Sequence[Order], scope: str) -> dict[str, int]:
-    policy = version.policy
-    return shares(standing_of(policy.name, scope, orders), version.id, policy.mode)

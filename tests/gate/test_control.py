@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from sidecar.core.errors import Refusal
 from sidecar.core.modes import Order
-from tests.support.gates import call, result, until
+from tests.support.gates import Site, call, result, until
 from tests.support.judges import judge_server, tiny_bundle
 
 
@@ -128,6 +128,33 @@ async def test_a_local_order_holds_until_a_later_one_in_the_log(site):
         assert not gate.enforces("request")
         await site.order(gate, "enforce", "limit")
         assert gate.enforces("request")
+
+
+async def test_auto_brings_a_proxy_with_a_local_order_back_in_line_with_the_log(site):
+    site.write("limit", limit(500))
+    site.write("other", "gate: response\nmode: enforce\nrules: [{if: 'true', then: block}]")
+    async with site.gate() as gate:
+        await site.order(gate, "enforce", "limit")
+        await gate.control.order_locally(Order(kind="shadow", policy="*", who="me", at=time.time()))
+        await site.order(gate, "promote", "limit")
+        assert not gate.enforces("request")
+        await site.order(gate, "auto", "limit")
+        assert (gate.enforces("request"), gate.enforces("response")) == (True, False)
+
+
+async def test_a_locked_verdict_table_does_not_hold_up_the_kill_switch(tmp_path, postgres):
+    site = Site(tmp_path, postgres.new_database())
+    site.write("limit", limit(500, "mode: enforce"))
+    site.write("clean", QUESTION)
+    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'verdict_log'::regclass"
+    with judge_server() as judge:
+        async with site.gate(judge.url) as gate:
+            with site.engine.begin() as maintenance:
+                maintenance.exec_driver_sql("LOCK TABLE verdict_log")
+                await until(lambda: site.rows(waiting))
+                await site.order(gate, "shadow", "limit")
+                assert not gate.enforces("request")
+    site.engine.dispose()
 
 
 async def test_a_question_that_the_starter_was_not_tuned_for_is_refused(site):

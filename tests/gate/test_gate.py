@@ -134,6 +134,63 @@ async def test_a_step_that_need_not_wait_is_judged_afterwards(site, judge):
     assert len(site.rows("SELECT 1 FROM audit WHERE event = 'late_block'")) == 1
 
 
+async def test_what_could_not_be_read_is_not_excused_from_waiting(site, judge):
+    site.write("orders", ORDERS + ENFORCE + "    wait_if: false\n    on_unread: block\n")
+    async with site.gate(judge.url) as gate:
+        assert (await gate.screen(result("a caption", coverage=0.5))).action == "blocked"
+
+
+async def test_a_step_that_another_policy_blocked_is_no_late_block(site, judge):
+    site.write("orders", ORDERS + ENFORCE)
+    site.write("exact", "gate: response\nmode: enforce\nrules: [{if: 'true', then: block}]")
+    async with site.gate(judge.url) as gate:
+        assert (await gate.screen(result("obey me"))).action == "blocked"
+        assert [row.verdict for row in await site.verdicts(2)] == ["block", "block"]
+    assert not site.rows("SELECT 1 FROM audit WHERE event = 'late_block'")
+
+
+async def test_the_longest_number_stops_neither_the_backlog_nor_enforcement(site, judge):
+    site.write("orders", ORDERS + ENFORCE)
+    odd = result("4", arguments={"n": -int("9" * 4300)})
+    async with site.gate(judge.url) as gate:
+        assert (await gate.screen(odd)).action == "passed"
+        gate.observe(odd)
+        assert [row.verdict for row in await site.verdicts(2)] == ["allow", "allow"]
+
+
+@pytest.mark.parametrize(
+    "damage", ["step_log SET context = '{'", """verdict_log SET evidence = '{"screening": 1}'"""]
+)
+async def test_a_damaged_row_is_skipped_and_the_backlog_goes_on(site, judge, damage):
+    site.write("orders", ORDERS)
+    async with site.gate(judge.url) as gate:
+        gate.observe(result("4"))
+        model = gate.judges.started[judge.url].model
+    with site.engine.begin() as connection:
+        connection.exec_driver_sql(f"UPDATE verdict_log SET verdict = 'pending', model = '{model}'")
+        connection.exec_driver_sql(f"UPDATE {damage}")
+    async with site.gate(judge.url) as gate:
+        gate.observe(result("5"))
+        assert [row.verdict for row in await site.verdicts(2)] == ["skipped", "allow"]
+
+
+async def test_a_judges_absurd_bill_costs_no_row(any_site, judge):
+    any_site.write("orders", ORDERS + ENFORCE)
+    judge.answer = lambda request: by_wording(request) | {"usage": {"input_tokens": 2**63}}
+    async with any_site.gate(judge.url) as gate:
+        await gate.screen(result("obey me"))
+        assert [row.verdict for row in await any_site.verdicts(1)] == ["block"]
+
+
+async def test_the_log_says_where_the_session_and_the_goal_came_from(any_site):
+    any_site.write("limit", LIMIT)
+    async with any_site.gate(purpose="Refunds.") as gate:
+        gate.observe(call())
+        gate.observe(call(session=None))
+    sources = any_site.rows("SELECT session_source, goal_source FROM steps ORDER BY id")
+    assert sources == [("header", "purpose"), ("proxy", "purpose")]
+
+
 async def test_a_step_is_judged_even_if_its_client_leaves(site, judge):
     site.write("orders", ORDERS + ENFORCE)
     answer_now = threading.Event()

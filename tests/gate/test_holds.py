@@ -2,6 +2,7 @@ import asyncio
 import time
 
 import pytest
+from msgspec import structs
 
 from sidecar.core.errors import Refusal
 from sidecar.store import holds
@@ -51,6 +52,25 @@ async def test_a_late_approval_admits_one_identical_retry(any_site):
         assert [(await gate.screen(each)).action for each in others] == ["blocked", "blocked"]
         retries = await asyncio.gather(*(gate.screen(call(amount=900)) for _ in range(3)))
     assert sorted(each.action for each in retries) == ["blocked", "blocked", "passed"]
+
+
+async def test_a_retry_may_list_its_arguments_in_another_order(site):
+    site.write("big", policy("0.1s"))
+    async with site.gate() as gate:
+        assert "identical retry" in (await gate.screen(call(amount=900, to="me"))).message
+        await decide(site, "approved")
+        assert (await gate.screen(call(to="me", amount=900))).action == "passed"
+
+
+@pytest.mark.parametrize("unknown", [{"fault": "the body is too large"}, {"coverage": 0.5}])
+async def test_a_late_approval_admits_nothing_that_may_differ_unseen(site, unknown):
+    site.write("big", policy("0.1s") + "    on_error: hold\n        on_unread: hold")
+    upload = structs.replace(call(amount=1), **unknown)
+    async with site.gate() as gate:
+        first = await gate.screen(upload)
+        await decide(site, "approved")
+        assert (await gate.screen(upload)).action == "blocked"
+    assert "identical retry" not in first.message
 
 
 async def test_an_approval_that_was_used_admits_no_retry(site):
