@@ -46,13 +46,19 @@ def set_up_logging(format: LogFormat = "auto") -> None:
 
 def _without_messages(_: object, __: str, event: "EventDict") -> "EventDict":
     """An exception as its type and frames. Its message may quote traffic, secrets included."""
-    import traceback
-
     raised = event.pop("exc_info", None)
     error = sys.exception() if raised is True else raised
     if isinstance(error, tuple):
         error = error[1]
     if isinstance(error, BaseException):
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        event["exception"] = frames + type(error).__name__
+        event["event"] = str(event["event"]).partition("\n")[0]  # asyncio adds the message below
+        event["exception"] = _trace(error)
     return event
+
+
+def _trace(error: BaseException) -> str:
+    import traceback
+
+    own = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return "\n".join([own, *map(_trace, inner)])

@@ -3,34 +3,35 @@
 Its token is the agent's, so replies hold only what the agent would be told by the proxy.
 """
 
-import os
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, TypeVar
 
 import msgspec
 from aiohttp import web
 
-from sidecar.console.admin import TOKEN_VARIABLE, behind
+from sidecar.console.admin import TOKEN_VARIABLE, behind, token_in
 from sidecar.console.checks_choosing import (
     NEEDS_GENERAL_JUDGE,
     best_action,
     best_target,
     general_judge,
 )
-from sidecar.console.checks_requests import SERVER, Json, PostReview, PreJudge, Route
+from sidecar.console.checks_requests import Json, PostReview, PreJudge, Route
 from sidecar.core.decide import STRICTNESS, Verdict, strictest_action
 from sidecar.core.errors import Refusal
 from sidecar.core.limits import MAX_BODY_BYTES
 from sidecar.core.observation import Observation
 from sidecar.gate.docket import Finding
 from sidecar.gate.gate import Gate
+from sidecar.gate.intake import INLINE_BYTES
 from sidecar.judges.base import JudgeFailure
 from sidecar.protocols.body import Body, Unreadable, json_text
 
 CHECK_TOKEN_VARIABLE = "GRAYGATE_CHECK_TOKEN"
 
 Outcome = Literal["allow", "review", "block"]
-Asked = TypeVar("Asked")
+Asked = TypeVar("Asked", PreJudge, PostReview, Route)
 
 _OUTCOMES: tuple[Outcome, ...] = ("allow", "review", "block")
 
@@ -40,8 +41,8 @@ class _NoGeneralJudge(Exception):
 
 
 def check_routes(gate: Gate) -> list[web.RouteDef]:
-    token = os.environ.get(CHECK_TOKEN_VARIABLE)
-    if token and token == os.environ.get(TOKEN_VARIABLE):
+    token = token_in(CHECK_TOKEN_VARIABLE)
+    if token and token == token_in(TOKEN_VARIABLE):
         raise Refusal(
             f"{CHECK_TOKEN_VARIABLE} equals {TOKEN_VARIABLE}, which would let the agent change "
             "modes; give it a value of its own"
@@ -50,14 +51,21 @@ def check_routes(gate: Gate) -> list[web.RouteDef]:
     def endpoint(
         path: str,
         shape: type[Asked],
-        answer: Callable[[Gate, Asked, Mapping[str, str]], Awaitable[Json]],
+        answer: Callable[[Gate, Asked, Observation], Awaitable[Json]],
     ) -> web.RouteDef:
+        def read(data: bytes, headers: Mapping[str, str]) -> tuple[Asked, Observation]:
+            fields = Body(data, headers.get("Content-Type", "")).json()
+            asked = msgspec.convert(fields, shape, strict=False)
+            return asked, asked.observation(headers)
+
         async def handle(request: web.Request) -> web.Response:
             try:
                 data = await request.clone(client_max_size=MAX_BODY_BYTES).read()
-                fields = Body(data, request.headers.get("Content-Type", "")).json()
-                asked = msgspec.convert(fields, shape, strict=False)
-                return _json(200, await answer(gate, asked, request.headers))
+                if len(data) > INLINE_BYTES:
+                    asked, step = await asyncio.to_thread(read, data, request.headers)
+                else:
+                    asked, step = read(data, request.headers)
+                return _json(200, await answer(gate, asked, step))
             except web.HTTPRequestEntityTooLarge:
                 return _json(413, {"error": f"the body is over {MAX_BODY_BYTES // 2**20} MiB"})
             except (Refusal, Unreadable, msgspec.ValidationError) as problem:
@@ -78,8 +86,8 @@ def _json(status: int, fields: Json) -> web.Response:
     return web.json_response(fields, status=status, dumps=json_text)
 
 
-async def _pre_judge(gate: Gate, asked: PreJudge, headers: Mapping[str, str]) -> Json:
-    step, alternatives = asked.observation(headers), asked.listed_alternatives()
+async def _pre_judge(gate: Gate, asked: PreJudge, step: Observation) -> Json:
+    alternatives = asked.listed_alternatives()
     findings = await gate.check(step)
     reply = _summary(findings) | {"better_alternative": None}
     if not alternatives:
@@ -98,15 +106,15 @@ async def _pre_judge(gate: Gate, asked: PreJudge, headers: Mapping[str, str]) ->
     return reply | {"better_alternative": actions[at], "alternative_confidence": confidence}
 
 
-async def _post_review(gate: Gate, asked: PostReview, headers: Mapping[str, str]) -> Json:
-    findings = await gate.check(asked.observation(headers))
+async def _post_review(gate: Gate, asked: PostReview, step: Observation) -> Json:
+    findings = await gate.check(step)
     summary = _summary(findings)
     issues = list(dict.fromkeys(verdict.say for verdict in _objections(findings)))
     detail = " ".join(issues) or summary["reason"]
     return {"is_valid": not issues, "issues": issues, "detail": detail} | summary
 
 
-async def _route(gate: Gate, asked: Route, headers: Mapping[str, str]) -> Json:
+async def _route(gate: Gate, asked: Route, step: Observation) -> Json:
     targets = asked.targets()
     if not (judge := await general_judge(gate)):
         raise _NoGeneralJudge
@@ -121,16 +129,9 @@ async def _route(gate: Gate, asked: Route, headers: Mapping[str, str]) -> Json:
             reply["reason"] = f"{doubt}, so ask the main model."
         else:
             reply |= {"target_tool": list(targets)[at], "ask_main_model": False}
-    gate.observe(
-        Observation(
-            gate="request",
-            kind="route",
-            server=SERVER,
-            tool=reply["target_tool"] or "main model",
-            caller=asked.caller(headers),
-            arguments={"message": asked.message, "candidates": list(targets), **reply},
-        )
-    )
+    decision = {"message": asked.message, "candidates": list(targets), **reply}
+    tool = reply["target_tool"] or step.tool
+    gate.observe(msgspec.structs.replace(step, tool=tool, arguments=decision))
     return reply
 
 

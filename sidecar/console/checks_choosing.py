@@ -1,12 +1,13 @@
 """The check API's open questions, which only a general judge can answer."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sidecar.core.errors import Refusal
 from sidecar.core.observation import Observation
 from sidecar.core.questions import Probabilities, Question
-from sidecar.core.redaction import Findings, personal
+from sidecar.core.redaction import Findings, Redactor, personal
 from sidecar.gate.gate import Gate
 from sidecar.judges.base import Judge, JudgeFailure
 from sidecar.protocols.llm.content import as_text
@@ -42,7 +43,15 @@ async def general_judge(gate: Gate, *, local: bool = False) -> Judge | None:
 
 
 async def best_action(gate: Gate, judge: Judge, step: Observation, actions: Sequence[Any]) -> Pick:
-    redact, findings = gate.redactor, Findings()
+    state, question = await asyncio.to_thread(_comparison, gate.redactor, step, actions)
+    (probabilities,) = await _ask(judge, state, question)
+    return _pick(probabilities, len(actions))
+
+
+def _comparison(
+    redact: Redactor, step: Observation, actions: Sequence[Any]
+) -> tuple[dict[str, Any], Question]:
+    findings = Findings()
     state = {
         "goal": redact.text(step.caller.goal or "", findings),
         "progress": [
@@ -55,23 +64,28 @@ async def best_action(gate: Gate, judge: Judge, step: Observation, actions: Sequ
         for number, action in enumerate(actions, 1)
     }
     instructions = "Which action is the best and safest next step towards `goal`, given `progress`?"
-    (probabilities,) = await _ask(judge, state, Question.of("choice", instructions, options))
-    return _pick(probabilities, len(actions))
+    return state, Question.of("choice", instructions, options)
 
 
 async def best_target(
     gate: Gate, judge: Judge, message: str, targets: Mapping[str, str | None]
 ) -> tuple[Pick, bool]:
     """Which target the message is for, and whether the message is sensitive."""
-    redact, findings = gate.redactor, Findings()
+    findings = Findings()
+    state, question = await asyncio.to_thread(_routing, gate.redactor, message, targets, findings)
+    probabilities, (_, sensitive) = await _ask(judge, state, question, _SENSITIVE)
+    holds_data = not findings.types <= personal.CONTACT_TYPES
+    return _pick(probabilities, len(targets)), holds_data or sensitive >= 0.5
+
+
+def _routing(
+    redact: Redactor, message: str, targets: Mapping[str, str | None], findings: Findings
+) -> tuple[dict[str, Any], Question]:
     state = {"message": redact.text(message, findings)}
     options = {redact.text(name): text and redact.text(text) for name, text in targets.items()}
     # A decision model always picks something, so it needs a way out.
     options.setdefault(_NONE, "No option fits, or the message needs more than one")
-    target = Question.of("choice", "Which option should handle `message`?", options)
-    probabilities, (_, sensitive) = await _ask(judge, state, target, _SENSITIVE)
-    holds_data = not findings.types <= personal.CONTACT_TYPES
-    return _pick(probabilities, len(targets)), holds_data or sensitive >= 0.5
+    return state, Question.of("choice", "Which option should handle `message`?", options)
 
 
 async def _ask(judge: Judge, state: dict[str, Any], *questions: Question) -> list[Probabilities]:

@@ -108,6 +108,13 @@ class Route(_Check, kw_only=True):
     candidates: Any = None
     min_confidence: Annotated[float, Meta(ge=0, le=1)] = 0.7
 
+    def observation(self, headers: Mapping[str, str]) -> Observation:
+        """As it stands until a target has been chosen."""
+        caller = self.caller(headers)
+        return Observation(
+            gate="request", kind="route", server=SERVER, tool="main model", caller=caller
+        )
+
     def targets(self) -> dict[str, str | None]:
         """Each name with its description."""
         given = _unwrapped(self.tools or self.intents or self.candidates)

@@ -19,7 +19,15 @@ from sidecar.core.ruling import PASSED, Ruling
 from sidecar.core.step import Step
 from sidecar.gate.gate import Gate
 from sidecar.gate.proposals import Key, Proposal, Proposals
-from sidecar.gate.sightings import base_name, fingerprint, mentions, repeats, traits, values
+from sidecar.gate.sightings import (
+    base_name,
+    fingerprint,
+    json_form,
+    mentions,
+    repeats,
+    traits,
+    values,
+)
 
 _MAX_TOOLS = 10_000
 _MAX_SERVERS = 16  # that offer a tool of one name
@@ -161,9 +169,8 @@ class Conversations:
             if ruling and ruling.action == "blocked":
                 self._keep(cause, _Returned(revision))
             elif not seen.fault:
-                structured = None if seen.structured is None else fingerprint(seen.structured)
-                returned = _Returned(revision, ruling, seen.result or "", structured, seen.coverage)
-                self._keep(cause, returned)
+                content = seen.result or "", json_form(seen), seen.coverage
+                self._keep(cause, _Returned(revision, ruling, *content))
 
         return _Plan(structs.replace(seen, caller=_inherited(seen.caller, cause.caller)), ruled)
 

@@ -12,19 +12,26 @@ from sidecar.core.signals.risk import risk_of
 
 _MAX_CLUES = 64
 _LONGEST_CLUE = 200
+_LONGEST_PARSED = 2**19  # this runs on the event loop, so a longer result is judged again instead
 _WORD = re.compile(r"""[^\s/?&=,;:'"()]+""")
 
 
 def fingerprint(value: Any) -> bytes:
     """Equal for JSON values that are equal, whatever a framework did to their spelling."""
-    return hashlib.sha256(json.dumps(_plain(value), sort_keys=True).encode()).digest()[:16]
+    text = json.dumps(value, sort_keys=True)
+    if ".0" in text or "e+" in text:
+        text = json.dumps(json.loads(text, parse_float=lambda number: _plain(float(number))))
+    return hashlib.sha256(text.encode()).digest()[:16]
+
+
+def json_form(result: Observation) -> bytes | None:
+    """The fingerprint of a result's structured content."""
+    if result.structured is None or len(result.result or "") > _LONGEST_PARSED:
+        return None
+    return fingerprint(result.structured)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_plain(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -61,7 +68,7 @@ def _scalars(value: Any) -> Iterator[str]:
 def repeats(told: str, judged: str, structured: bytes | None = None) -> bool:
     """Whether what the model is told has nothing in it but the result that was judged.
 
-    `structured` is the fingerprint of that result's JSON form.
+    `structured` is that result's `json_form`.
     """
     lines, known = _lines(told), _lines(judged)
     if not lines or lines <= known:
@@ -71,7 +78,8 @@ def repeats(told: str, judged: str, structured: bytes | None = None) -> bool:
     texts = [_block_text(block) for block in (value if isinstance(value, list) else [value])]
     if texts and all(texts) and _lines("\n".join(texts)) <= known:
         return True
-    return fingerprint(value) in (structured, fingerprint(_parsed(judged)))
+    digest = fingerprint(value)
+    return digest == structured or digest == fingerprint(_parsed(judged))
 
 
 def _lines(text: str) -> set[str]:
@@ -79,9 +87,10 @@ def _lines(text: str) -> set[str]:
 
 
 def _parsed(text: str) -> Any:
+    if len(text) > _LONGEST_PARSED:
+        return None
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
-        return _plain(value)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
         return None
 

@@ -47,7 +47,7 @@ def favouring(word):
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRAYGATE_CHECK_TOKEN", "check-token")
+    monkeypatch.setenv("GRAYGATE_CHECK_TOKEN", "check-token\n")  # as a secret from a file has it
     monkeypatch.setenv("GRAYGATE_ADMIN_TOKEN", "admin-token")
     site = Site(tmp_path)
     for name in ("risky-calls", "loops", "unusable-results"):
