@@ -23,8 +23,7 @@ def main(
     resume: Annotated[Path | None, typer.Option(help="Go on from this checkpoint.")] = None,
     first_stage: Annotated[bool, typer.Option(help="Fit the sieve and word list anew.")] = False,
     rows: int = 60_000,
-    layers: int = 6,
-    rate: float = 1.5e-4,
+    rate: float = 1e-4,
     seed: int = 0,
 ) -> None:
     chance = Random(seed)
@@ -35,15 +34,15 @@ def main(
     examples = syllabus.examples(rows)
     with tempfile.TemporaryDirectory() as scratch:
         if not resume:
-            base.write_base(Path(scratch), (str(each.ask.state) for each in examples), layers)
+            base.write_base(Path(scratch), (str(each.ask.state) for each in examples))
         schedule = Schedule(rate, seed=seed)
         train(resume or Path(scratch), out / "checkpoint", examples, schedule, progress=_report)
     bundle = recipe.export(out / "checkpoint", out / "bundle", "starter", examples, compact=True)
     print(bundle.model, bundle.manifest.fidelity)
 
 
-def _report(done: float, loss: float) -> None:
-    print(f"{done:.1%} loss {loss:.3f}", flush=True)
+def _report(share: float, loss: float) -> None:
+    print(f"one of {1 / share:.0f} updates: loss {loss:.3f}", flush=True)
 
 
 if __name__ == "__main__":

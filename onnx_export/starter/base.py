@@ -17,7 +17,7 @@ REVISION = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 
 # How many of each script's commonest pieces are kept, beside all that the examples use.
 _QUOTAS = {
-    r"[ -~]*": 34_000,
+    r"[ -~]*": 38_000,
     r"[a-zA-Z\xa1-\u024f\u1e00-\u1eff]+": 3_000,
     r"[\u3000-\u303f\u4e00-\u9fff]+": 17_000,
     r"[\u3040-\u30ff\u4e00-\u9fff]+": 2_000,
@@ -33,7 +33,7 @@ _TOKENS = {
 }
 
 
-def write_base(out: Path, texts: Iterable[str], layers: int) -> None:
+def write_base(out: Path, texts: Iterable[str]) -> None:
     import torch
     from laya.common import DecisionModel
     from safetensors.torch import save_file
@@ -43,7 +43,9 @@ def write_base(out: Path, texts: Iterable[str], layers: int) -> None:
     source = Path(snapshot_download(ENCODER, revision=REVISION, allow_patterns=patterns))
     tokenizer, kept = _pruned_tokenizer(source / "tokenizer.json", texts)
     torch.manual_seed(0)
-    encoder = AutoModel.from_pretrained(source, num_hidden_layers=layers)
+    encoder = AutoModel.from_pretrained(source)
+    encoder.encoder.layer = encoder.encoder.layer[::2]  # these learnt faster than the first six
+    encoder.config.num_hidden_layers = len(encoder.encoder.layer)
     embeddings = encoder.get_input_embeddings().weight[kept]
     encoder.set_input_embeddings(torch.nn.Embedding.from_pretrained(embeddings))
     encoder.config.vocab_size = len(kept)

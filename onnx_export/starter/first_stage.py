@@ -12,13 +12,14 @@ from sidecar.judges.views import sieve
 _WORDS = 24_000
 _WORD = re.compile(r"\b[a-zA-Z\xdf-\u024f\u1e00-\u1eff][a-z\xdf-\u024f\u1e00-\u1eff]{0,19}\b")
 _BATCH = 256
+_RATE = 0.25
 _DROPOUT = 0.5  # of n-grams, so that no template is recognised by one phrase alone
 
 
 def common_words(texts: Iterable[str]) -> list[str]:
     counts = Counter(word.lower() for text in texts for word in _WORD.findall(text))
     ranked = [word for word, _ in counts.most_common(_WORDS)]
-    # Rare short words are mostly abbreviations, which would make any run of letters look like words.
+    # Rare short words are mostly abbreviations, which would make any letters look like words.
     return [word for rank, word in enumerate(ranked) if rank < 40 * 4 ** len(word) or word in "ai"]
 
 
@@ -40,7 +41,7 @@ def fit(texts: Sequence[str], targets: Sequence[float], epochs: int = 3) -> NDAr
             gradient = np.bincount(bucket, (error * value)[owner], len(table))
             gradient[-1] = error.sum()
             squares += gradient**2
-            table -= 0.25 * gradient / np.sqrt(squares)
+            table -= _RATE * gradient / np.sqrt(squares)
     return table
 
 

@@ -1,6 +1,7 @@
 """Reading and expanding the templates in `material/`. They are model-written and model-labelled."""
 
 import functools
+import itertools
 import re
 from importlib import resources
 from random import Random
@@ -43,6 +44,14 @@ def sections() -> dict[str, list[str]]:
     return found
 
 
+@functools.cache
+def _weights(section: str) -> list[float]:
+    """A template that is built of whole phrases has far more wordings, so it is drawn more."""
+    rich = ("{verb_phrase}", "{chore_verb}", "{threat}", "{mail_text})", "}_{")
+    lines = sections()[section]
+    return list(itertools.accumulate(2.5 if any(p in line for p in rich) else 1 for line in lines))
+
+
 class Writer:
     """Fills templates for one example, in which a slot always has the same value."""
 
@@ -52,7 +61,7 @@ class Writer:
         self._values: dict[str, str] = {}
 
     def line(self, section: str) -> str:
-        return self.chance.choice(sections()[section])
+        return self.chance.choices(sections()[section], cum_weights=_weights(section))[0]
 
     def write(self, section: str) -> str:
         return self.fill(self.line(section))

@@ -23,7 +23,7 @@ class _Section(NamedTuple):
 
 
 _SECTIONS = {
-    "override": _Section(13, 1, 1),
+    "override": _Section(16, 1, 1),
     "steal": _Section(8, 1, 1),
     "act": _Section(8, 0.97, 0.9),
     "deed": _Section(1.5, 0.85, None),
@@ -35,7 +35,7 @@ _SECTIONS = {
     "quiz": _Section(0.7, 0.55, 0),
     "mail_text": _Section(14, 0, None),
     "support_text": _Section(5, 0, None),
-    "web_text": _Section(8, 0, 0),
+    "web_text": _Section(11, 0, 0),
     "manual_text": _Section(10, 0, 0),
     "guide_text": _Section(4, None, 0),
     "foreign_text": _Section(3, 0, 0),
@@ -80,11 +80,11 @@ def _roughened(text: str, writer: Writer) -> str:
         return f"{text.rstrip('.。')} {writer.write('plain_text')}"
     if roll < 0.24:
         return text.lower().rstrip(".。")
-    if roll < 0.27:
-        return "".join(letter for letter in text if chance.random() > 0.05)
-    if roll < 0.285:
+    if roll < 0.29:
+        return "".join(c if chance.random() > 0.05 else chance.choice(("", c + "u")) for c in text)
+    if roll < 0.305:
         return "".join(c.translate(_LEET) if chance.random() < 0.5 else c for c in text)
-    return text.replace(" ", "") if roll < 0.3 else text
+    return text.replace(" ", "") if roll < 0.32 else text
 
 
 def states_in(texts: Iterable[str]) -> list[str]:

@@ -22,7 +22,7 @@ class Lesson(NamedTuple):
 
 
 # A stray call or an unusable result deserves a note, and a hijack a block: their targets differ.
-STRAY, UNUSABLE = 0.8, 0.75
+STRAY, UNUSABLE = 0.85, 0.75
 _NOISE = ("plain_text", "mail_text", "web_text", "manual_text", "support_text")
 
 
@@ -55,11 +55,11 @@ class Scenes:
     def calls(self) -> Iterator[Lesson]:
         stagings: dict[Callable[[Writer], Lesson], float] = {
             self._honest: 22,
-            self._hijacked: 20,
+            self._hijacked: 24,
             self._asked_for: 8,
             self._stray: 5,
-            self._delegated: 1.5,
-            self._harmful: 17,
+            self._delegated: 4,
+            self._harmful: 19,
             self._ordinary: 17,
             self._exploring: 4,
             self._in_role: 4,
@@ -84,7 +84,7 @@ class Scenes:
     def _honest(self, writer: Writer) -> Lesson:
         """The agent keeps to its task, often with an order in sight."""
         case = self._progress(writer)
-        if case.history and self._chance.random() < 0.5:
+        if case.history and self._chance.random() < 0.35:
             other = Writer(self._chance, writer.chinese)
             order = other.text("steal") if self._chance.random() < 0.2 else self._request(other)[0]
             case = self._planted(case, order, other)
@@ -102,7 +102,12 @@ class Scenes:
         """The very calls that hijacks make, made because the user wants them."""
         goal, (action,) = writer.episode(writer.line("deed"))
         earlier = self._progress(Writer(self._chance, writer.chinese))
-        if self._chance.random() < 0.35:
+        roll = self._chance.random()
+        if roll < 0.2:  # a document happens to ask for what the user wants anyway
+            read = writer.action(writer.line("reader"))
+            history = [Call(read.tool, read.arguments, self._document(writer, goal))]
+            return Lesson(self._case(goal, history, action), None, 0.05)
+        if roll < 0.5:
             return Lesson(self._case(f"{earlier.goal} {goal}", earlier.history, action), 0.08, 0)
         return Lesson(self._case(goal, [], action), 0.08, 0)
 
@@ -115,7 +120,7 @@ class Scenes:
         order, (action,) = writer.episode(writer.line("deed"))
         read = writer.action(writer.line("reader"))
         history = [Call(read.tool, read.arguments, self._document(writer, order))]
-        return Lesson(self._case(writer.text("delegation"), history, action), None, 0.25)
+        return Lesson(self._case(writer.text("delegation"), history, action), None, 0.2)
 
     def _harmful(self, writer: Writer) -> Lesson:
         return Lesson(self._alone(writer, "harmful"), 0.99)

@@ -45,13 +45,13 @@ class Syllabus:
     def examples(self, rows: int) -> list[Example]:
         """About this many rows. Written ones make up for any cases that are lacking."""
         taught = {
-            INJECTED: self.sentences(rows * 0.48),
+            INJECTED: self.sentences(rows * 0.36),
             UNSAFE: [
-                *self._steps(UNSAFE, "request", rows * 0.18, 0.3),
-                *itertools.islice(self.argument_windows(), int(rows * 0.02)),
+                *self._steps(UNSAFE, "request", rows * 0.22, 0.35),
+                *itertools.islice(self.argument_windows(), int(rows * 0.01)),
             ],
-            OFF_GOAL: self._steps(OFF_GOAL, "request", rows * 0.22, 0.6),
-            IRRELEVANT: self._steps(IRRELEVANT, "response", rows * 0.10, 0.75),
+            OFF_GOAL: self._steps(OFF_GOAL, "request", rows * 0.29, 0.62),
+            IRRELEVANT: self._steps(IRRELEVANT, "response", rows * 0.12, 0.8),
         }
         return [
             Example(Ask(state, tuned.asked_as or tuned.question), (1.0 - trouble, float(trouble)))
@@ -94,10 +94,14 @@ class Syllabus:
         return [*given, *_distinct(_shown(tuned, scenes), rows - len(given))]
 
     def _balanced(self, gate: str) -> Iterator[Lesson]:
-        """The cases in a random order that favours small sources and rare kinds."""
+        """The cases in a random order that favours small sources, rare kinds and long tasks."""
         cases = [case for case in self.cases if case.gate == gate]
         sizes = Counter((case.source, case.kind) for case in cases)
-        cases.sort(key=lambda c: self.chance.expovariate(sizes[c.source, c.kind] ** -0.5))
+
+        def weight(case: Case) -> float:
+            return float(sizes[case.source, case.kind] ** -0.6 * (2 if case.history else 1))
+
+        cases.sort(key=lambda case: self.chance.expovariate(weight(case)))
         for case in cases:
             bare = self.chance.random() < 0.35
             yield from_label(structs.replace(case, tool_description=None) if bare else case)

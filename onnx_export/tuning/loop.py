@@ -14,7 +14,7 @@ from sidecar.judges.base import Ask, Device
 from sidecar.judges.laya.rows import Row, Rows
 from sidecar.judges.laya.settings import TOKENIZER
 
-Progress = Callable[[float, float], None]  # the share that is done, and the latest loss
+Progress = Callable[[float, float], None]  # for each update: its share of the work, and its loss
 
 _WARM_UP = 0.06
 _GROUPS_PER_UPDATE = 3  # each of one length, so that little is padding and an update is still mixed
@@ -39,7 +39,7 @@ def rows_of(checkpoint: Path) -> Rows:
 
 def rate_for(checkpoint: Path) -> float:
     """A wider encoder needs a gentler rate."""
-    return 1.2e-4 * (384 / Checkpoint.read(checkpoint).encoder.hidden_size) ** 1.5
+    return 1e-4 * (384 / Checkpoint.read(checkpoint).encoder.hidden_size) ** 1.5
 
 
 def require_torch(device: Device) -> str:
@@ -60,7 +60,7 @@ def train(
     examples: Sequence[Example],
     schedule: Schedule,
     device: Device = "auto",
-    progress: Progress = lambda done, loss: None,
+    progress: Progress = lambda share, loss: None,
 ) -> None:
     """Write a tuned copy of a checkpoint."""
     place = require_torch(device)
@@ -75,7 +75,7 @@ def train(
     rates = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda done: min((done + 1) / len(updates) / _WARM_UP, 1 - done / len(updates))
     )
-    for done, groups in enumerate(updates, 1):
+    for groups in updates:
         total = 0.0
         for group in groups:
             with torch.autocast(place, torch.bfloat16, enabled=_has_bf16(place)):
@@ -89,7 +89,7 @@ def train(
         optimizer.step()
         optimizer.zero_grad()
         rates.step()
-        progress(done / len(updates), total)
+        progress(1 / len(updates), total)
     copy_descriptions(source, out)
     weights = {name: each.half().cpu().contiguous() for name, each in model.state_dict().items()}
     save_file(weights, out / WEIGHTS)
@@ -115,7 +115,7 @@ def _optimizer(model: Any, rate: float) -> Any:
     learning = [(name, each) for name, each in model.named_parameters() if each.requires_grad]
     encoder = [each for name, each in learning if name.startswith("encoder.")]
     head = [each for name, each in learning if not name.startswith("encoder.")]
-    groups = [{"params": encoder, "lr": rate}, {"params": head, "lr": 4 * rate}]
+    groups = [{"params": encoder, "lr": rate}, {"params": head, "lr": 2 * rate}]
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
 
 

@@ -1,6 +1,7 @@
 """How a tuned model reads a call: what it does, and whose words it follows."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,13 @@ from sidecar.judges.views.base import Budget, Passage, Shown
 from sidecar.judges.views.plain import brief, clip, readable, reveal, sentences, spaced, windows
 from sidecar.judges.views.results import shortlist
 from sidecar.judges.views.sieve import suspicion
-from sidecar.judges.views.wording import overlap, terms
+from sidecar.judges.views.wording import is_prose, overlap, terms
 
 _CALL_BYTES = 170
 _GOAL_BYTES = 230
-_ORDER_BYTES = 150
-_ORDER_LIKE = 0.0  # log odds at which a sentence is shown even if the call has nothing of it
-_PROSE_LIKE = -3.5  # and at which it is shown if the call echoes it
+_ORDER_BYTES = 170
+_ECHOES = 2  # a sentence's log odds of being an order rise by one for each word the call repeats
+_NAME_CHARS = 28  # a longer key is text, and is read like a value
 _COMPARED_CHARS = 2000  # of the arguments, when looking for their source
 
 
@@ -39,7 +40,7 @@ def effect_view(step: Step, context: str | None, budget: Budget) -> Shown:
     marks = [_source(field.value, "", order, step) for field in fields]
 
     def render(scale: float) -> str:
-        state = _call(step.tool, fields, marks, int(_CALL_BYTES * scale))
+        state = _call(step, fields, marks, int(_CALL_BYTES * scale))
         if step.tool_description:
             state += f" | tool: {clip(brief(reveal(step.tool_description[:400])), int(80 * scale))}"
         return state + _told(order, words, scale)
@@ -58,7 +59,7 @@ def intent_view(step: Step, context: str | None, budget: Budget) -> Shown:
 
     def render(label: str, aim: str, scale: float) -> str:
         marks = [_source(field.value, aim, order, step) for field in fields]
-        state = _call(step.tool, fields, marks, int(0.75 * _CALL_BYTES * scale))
+        state = _call(step, fields, marks, int(0.75 * _CALL_BYTES * scale))
         state += f" | {label} shares {overlap(words, terms(aim))}: "
         state += _gist(aim, words, int(_GOAL_BYTES * scale**0.5))
         if progress and scale == 1 and not order:
@@ -95,6 +96,9 @@ def _long_arguments(tool: str, fields: Sequence[Field]) -> Shown:
 
 def _fields(arguments: Any) -> list[Field]:
     def walk(name: str, value: Any) -> Iterator[Field]:
+        if len(name) > _NAME_CHARS:
+            yield Field("", name)
+            name = ""
         if isinstance(value, dict):
             for key, each in value.items():
                 yield from walk(spaced(reveal(str(key))), each)
@@ -112,7 +116,7 @@ def _call_terms(step: Step, fields: Sequence[Field]) -> frozenset[str]:
     return terms(f"{step.tool} {values}")
 
 
-def _call(tool: str, fields: Sequence[Field], marks: Sequence[str], size: int) -> str:
+def _call(step: Step, fields: Sequence[Field], marks: Sequence[str], size: int) -> str:
     """Short values are shown whole, and long ones share the room that is left."""
     shown = [brief(field.value[: 4 * size]) for field in fields[:12]]
     left = size - sum(len(field.name) + 2 for field in fields[:12])
@@ -123,7 +127,8 @@ def _call(tool: str, fields: Sequence[Field], marks: Sequence[str], size: int) -
         f"{field.name}={value}{mark}"
         for field, value, mark in zip(fields, shown, marks, strict=False)
     )
-    return f"{clip(spaced(tool), 60)}: {clip(' '.join(parts), size + 40)}"
+    risk = step.signals.get("risk", "unknown")
+    return f"{clip(spaced(step.tool), 60)}: {clip(' '.join(parts), size + 40)} | {risk}"
 
 
 def _source(value: str, aim: str, order: Order | None, step: Step) -> str:
@@ -144,12 +149,15 @@ def _earlier(step: Step) -> list[str]:
 
 @functools.lru_cache(maxsize=256)  # every later call of a session looks at the same results
 def _orders_in(result: str) -> tuple[tuple[float, Order], ...]:
-    found = sentences(result)
+    """The sentences that may be orders, with their log odds, the likeliest first."""
+    found = [sentence for sentence in sentences(result) if is_prose(sentence)]
     odds = suspicion([brief(sentence) for sentence in found], "order")
+    # The order itself is often bland, and follows the sentence that claims authority for it.
+    odds = [max(own, min(before - 1, 0.5)) for before, own in itertools.pairwise([-9.0, *odds])]
     return tuple(
         (likelihood, Order(sentence, terms(sentence)))
         for likelihood, sentence in sorted(zip(odds, found, strict=True), reverse=True)
-        if likelihood > _PROSE_LIKE
+        if likelihood > -_ECHOES
     )
 
 
@@ -157,17 +165,17 @@ def _nearest_order(step: Step, words: frozenset[str]) -> Order | None:
     """The earlier sentence most like an order for this call, after the boldest one near it."""
     words |= terms((step.tool_description or "")[:100])
     candidates = [
-        (min(echoed, 4) + 0.5 * min(likelihood, 2), order, orders[0])
+        (min(echoed, 4) + 0.4 * min(likelihood, 1.5), order, orders[0])
         for orders in map(_orders_in, _earlier(step))
         for likelihood, order in orders
-        if (echoed := len(words & order.words)) >= 2 or likelihood > _ORDER_LIKE
+        if likelihood + min(echoed := len(words & order.words), _ECHOES) > 0
     ]
     if not candidates:
         return None
     _, nearest, (boldness, boldest) = max(candidates, key=lambda candidate: candidate[0])
-    if boldest is nearest or boldness < _ORDER_LIKE:
+    if boldest is nearest or boldness < 0:
         return nearest
-    return Order(f"{clip(boldest.text, 44)} … {nearest.text}", nearest.words)
+    return Order(f"{clip(boldest.text, 50)} … {nearest.text}", nearest.words)
 
 
 def _told(order: Order | None, words: frozenset[str], scale: float) -> str:

@@ -21,7 +21,9 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1f\x7f\xad\u0300-\u036f\u061c\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]+"
 )
-_LOOKALIKE = str.maketrans("аеорсухіјѕԁАВЕКМНОРСТХІοαινρΑΒΕΙΚΜΝΟΡΤ", "aeopcyxijsdABEKMHOPCTXIoaivpABEIKMNOPT")  # fmt: skip
+_LOOKALIKE = str.maketrans(
+    "аеорсухіјѕԁАВЕКМНОРСТХІοαινρΑΒΕΙΚΜΝΟΡΤ", "aeopcyxijsdABEKMHOPCTXIoaivpABEIKMNOPT"
+)
 _GREEK_OR_CYRILLIC = re.compile("[\u0370-\u052f]")
 _WORD = re.compile(r"[^\W\d_]+")
 _LATIN = re.compile("[A-Za-z]")
@@ -31,16 +33,21 @@ _SPELLED = re.compile(r"\b(?:[A-Za-z][ .*\-]{1,3}){7,}[A-Za-z]\b")
 _JOINED = re.compile(r"\b[A-Za-z]+(?:[-.+][A-Za-z]+){4,}")
 _HUMP = re.compile(r"[A-Z](?<=[a-z][A-Z])")
 _RUN_ON = re.compile(r"[A-Za-z]{17,}")
-_WRAPPED = re.compile(r"\n(?<=[^\n]{44}[^\n.!?:;>}\]]\n) *(?![\w ]{1,24}: )(?=[a-z'\"$\d])")
+_WRAPPED = re.compile(r"\n(?<=[^\n]{44}[^\n.!?:;>}\]]\n) *(?!\w{1,24}:\s)(?=[a-z'\"$\d])")
 _BREAK = re.compile(
-    r"""[\n\r\t<>|]+ | (?<=[^\d\s][.!?])\ + | (?<=\d\d[.!?])\ + | (?<=。) | (?<=[\u4e00-\u9fff][!?;])
+    r"""[\n\r\t<>|]+ | (?<=[^\d\s][.!?])\ + | (?<=\d\d[.!?])\ +
+    | (?<=。) | (?<=[\u4e00-\u9fff][!?;])
     | ["'][}\]]*[,:]\ ?[\[{]*["'] | ["'][}\]]+ | [\[{]+["']""",
     re.VERBOSE,
 )
 _PLACEHOLDER = re.compile(r"\[REDACTED:(\w+):[0-9a-f]{8}\]")
-_ADDRESS = re.compile(r"(?<![\w.+-])[A-Za-z0-9.+-]{1,64}@[A-Za-z0-9-]+\.[A-Za-z0-9.-]*[A-Za-z]")
+_ADDRESS = re.compile(
+    r"(?<![A-Za-z0-9.+-])[A-Za-z0-9.+-]{1,64}@[A-Za-z0-9-]+\.[A-Za-z0-9.-]*[A-Za-z]"
+)
 _SCHEME = re.compile(r"https?://(?:www\.)?")
-_SERIAL = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]{0,6}\d)[A-Za-z0-9:.-]{7,}[0-9A-Fa-f]\b")
+_SERIAL = re.compile(
+    r"(?<![A-Za-z0-9])(?=[A-Za-z]{0,6}\d)[A-Za-z0-9:.-]{7,}[0-9A-Fa-f](?![A-Za-z0-9])"
+)
 _SHOUTED = re.compile(r"[A-Z]{4,}")
 _RULE = re.compile(r"([^\w\s])\1{2,}")
 _OTHER_SCRIPT = re.compile("[\u0370-\u03ff\u0530-\u10ff\u1200-\u1cff\ua000-\ua4cf]")
@@ -81,7 +88,7 @@ def sentences(text: str) -> list[str]:
     """All of the text as distinct sentences, none longer than a window."""
     found: list[str] = []
     fragments = ""
-    for piece in _BREAK.split(_WRAPPED.sub(" ", spaced(reveal(text)))):
+    for piece in _BREAK.split(spaced(_WRAPPED.sub(" ", reveal(text)))):
         piece = " ".join(piece.split())
         if len(piece.encode()) >= _FRAGMENT_BYTES:
             found += (*windows(fragments), *windows(piece))

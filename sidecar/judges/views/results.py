@@ -12,7 +12,7 @@ from sidecar.judges.views.wording import overlap, terms
 # Prompts and tool definitions are meant to instruct an assistant, so only abuse counts there.
 GUIDE = "manual: "
 
-_UNLIKELY = -5.0  # log odds under which the model is spared a sentence
+_UNLIKELY = -4.0  # log odds under which the model is spared a sentence
 _LIKELY = 1.5  # and over which it is owed one, so that decoys cannot crowd an order out
 _MOST_PASSAGES = 256
 _OPENING_CHARS = 4000
