@@ -127,11 +127,12 @@ def create_tallies() -> None:
         *columns("verdicts sensitive judge_calls tokens", sa.BigInteger),
         *columns("first_at last_at", MOMENT),
     )
-    op.create_table(
-        "hour_tallies",
-        *keys("hour", MOMENT),
-        *keys("scope version"),
-        *columns("allow review block error skipped stopped acted", sa.BigInteger),
-        *columns("sessions judge_calls tokens", sa.BigInteger),
-        sqlite_with_rowid=False,
-    )
+    for unit in ("hour", "day"):
+        op.create_table(
+            f"{unit}_tallies",
+            *keys(unit, MOMENT),
+            *keys("scope version"),
+            *columns("allow review block error skipped stopped acted", sa.BigInteger),
+            *columns("sessions judge_calls tokens", sa.BigInteger),
+            sqlite_with_rowid=False,
+        )

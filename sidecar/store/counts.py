@@ -11,6 +11,7 @@ from sidecar.store.tables import Moment
 
 Key = tuple[str, str]  # a scope and a policy version
 
+HOUR, DAY = 3600, 86400
 STOPS = "IN ('held', 'blocked')"
 
 _COLUMNS = """scope, policy_version AS version, session, created_at, verdict, action, would_action,
@@ -120,6 +121,14 @@ class Counts:
         self.totals: dict[Key, dict[Outcome, Total]] = defaultdict(lambda: defaultdict(Total))
         self.hours: dict[Key, dict[float, Period]] = defaultdict(lambda: defaultdict(Period))
         self.sessions: dict[tuple[str, str, str], tuple[int, int]] = {}  # judged and stopped
+
+    @property
+    def days(self) -> dict[Key, dict[float, Period]]:
+        days: dict[Key, dict[float, Period]] = defaultdict(lambda: defaultdict(Period))
+        for key, periods in self.hours.items():
+            for hour, period in periods.items():
+                days[key][hour // DAY * DAY] += period
+        return days
 
 
 class Rows(NamedTuple):

@@ -1,19 +1,29 @@
 """Each policy version's record in each scope, read from the tallies and the labels."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 from msgspec import Struct, field
-from sqlalchemy import BigInteger, Connection, Table, case, cast, func, select, text
+from sqlalchemy import BigInteger, Connection, Table, cast, func, select, text
 
 from sidecar.store import tables
-from sidecar.store.counts import STOPS, Cluster, Counts, Key, Outcome, Period, Total, count
+from sidecar.store.counts import (
+    DAY,
+    HOUR,
+    STOPS,
+    Cluster,
+    Counts,
+    Key,
+    Outcome,
+    Period,
+    Total,
+    count,
+)
 from sidecar.store.labels import Sampling
 from sidecar.store.tables import Moment
 from sidecar.store.tallies import steady, untallied
 
-HOUR = 3600
 _hours = tables.hour_tallies.c
 
 # A label says what a step deserved, so it speaks for every version of its policy.
@@ -48,7 +58,7 @@ class Record(Struct):
     sessions: dict[str, tuple[int, int]] = {}  # the labelled ones: steps judged, and stopped
     lately: Period = field(default_factory=Period)  # this hour and the last
     today: Period = field(default_factory=Period)  # the rest of the last 24 hours
-    before: Period = field(default_factory=Period)  # the week before those
+    before: Period = field(default_factory=Period)  # the seven whole days before those
 
 
 def lately_from(now: float) -> float:
@@ -69,8 +79,8 @@ def read_records(
         for row in connection.execute(narrowed(tables.cluster_tallies)).all():
             records[row[0], row[1]].clusters[row[2]].add(*row[3:])
         for row in connection.execute(narrowed(tables.version_tallies)).all():
-            records[row[0], row[1]].totals[Outcome(*row[2:5])].add(Total(*row[5:]))
-        _add_periods(connection, records, narrowed(tables.hour_tallies), fresh, now)
+            records[row[0], row[1]].totals[Outcome._make(row[2:5])] = Total(*row[5:])
+        _add_periods(connection, records, narrowed, fresh, now)
         _add_labels(connection, records, fresh, scope)
     for key, clusters in fresh.clusters.items():
         for stopped, each in clusters.items():
@@ -88,7 +98,11 @@ def read_hours(
     versions: Collection[str] | None = None,
 ) -> dict[float, Period]:
     """Verdicts by the hour in which they began, summed over scopes and versions."""
-    query = select(_hours.hour, *_sums()).where(_hours.hour >= since).group_by(_hours.hour)
+    query = (
+        select(_hours.hour, *_sums(tables.hour_tallies))
+        .where(_hours.hour >= since)
+        .group_by(_hours.hour)
+    )
     if scope is not None:
         query = query.where(_hours.scope == scope)
     if versions is not None:
@@ -103,28 +117,34 @@ def read_hours(
     return dict(sorted(hours.items()))
 
 
-def _sums() -> list[Any]:
-    return [cast(func.sum(_hours[name]), BigInteger) for name in Period.__struct_fields__]
+def _sums(table: Table) -> list[Any]:
+    return [cast(func.sum(table.c[name]), BigInteger) for name in Period.__struct_fields__]
 
 
 def _add_periods(
     connection: Connection,
     records: dict[Key, Record],
-    hours: Any,
+    narrowed: Callable[[Table], Any],
     fresh: Counts,
     now: float,
 ) -> None:
     lately = lately_from(now)
-    starts = {"lately": lately, "today": lately - 22 * HOUR, "before": lately - (22 + 168) * HOUR}
-    span = case(*((_hours.hour >= start, name) for name, start in starts.items())).label("span")
-    query = hours.with_only_columns(_hours.scope, _hours.version, span, *_sums())
-    query = query.where(_hours.hour >= starts["before"]).group_by(text("1, 2, 3"))
-    for scope, version, name, *sums in connection.execute(query):
-        setattr(records[scope, version], name, Period(*sums))
-    for key, periods in fresh.hours.items():
-        for hour, period in periods.items():
-            if name := next((name for name, start in starts.items() if hour >= start), None):
-                setattr(records[key], name, getattr(records[key], name) + period)
+    today = lately - 22 * HOUR
+    midnight = today // DAY * DAY
+    for name, start, end, column in (
+        ("lately", lately, now + DAY, _hours.hour),
+        ("today", today, lately, _hours.hour),
+        ("before", midnight - 7 * DAY, midnight, tables.day_tallies.c.day),
+    ):
+        key = (column.table.c.scope, column.table.c.version)
+        query = narrowed(column.table).with_only_columns(*key, *_sums(column.table))
+        for row in connection.execute(
+            query.where(column >= start, column < end).group_by(*key)
+        ).all():
+            setattr(records[row[0], row[1]], name, Period(*row[2:]))
+        for where, periods in fresh.hours.items():
+            within = (period for hour, period in periods.items() if start <= hour < end)
+            setattr(records[where], name, sum(within, getattr(records[where], name)))
 
 
 def _add_labels(

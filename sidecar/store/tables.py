@@ -268,40 +268,14 @@ version_tallies = Table(
     _required("last_at", Moment),
 )
 
-hour_tallies = Table(
-    "hour_tallies",
-    metadata,
-    Column("hour", Moment, primary_key=True),
-    *_keys("scope version"),
-    *_counts("allow review block error skipped stopped acted sessions judge_calls tokens"),
-    sqlite_with_rowid=False,
-)
-
-policy_sets = Table(
-    "policy_sets",
-    metadata,
-    Column("name", Text, primary_key=True),
-    _required("digest"),
-    _required("published_at", Moment),
-    _required("document"),  # JSON
-)
-
-# Every policy that was ever in a set.
-published_policies = Table(
-    "published_policies",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    _required("policy"),
-    Column("pinned", Text),
-    _required("rollout"),  # JSON
-    _required("whole"),  # JSON
-    _required("deciding"),  # JSON: the part that a version's id is a hash of
-)
-
-tenants = Table(
-    "tenants",
-    metadata,
-    Column("namespace", Text, primary_key=True),
-    Column("role", Text, nullable=False, unique=True),
-    _required("fingerprint"),  # of its password
+hour_tallies, day_tallies = (
+    Table(
+        f"{unit}_tallies",
+        metadata,
+        Column(unit, Moment, primary_key=True),
+        *_keys("scope version"),
+        *_counts("allow review block error skipped stopped acted sessions judge_calls tokens"),
+        sqlite_with_rowid=False,
+    )
+    for unit in ("hour", "day")
 )

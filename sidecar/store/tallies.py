@@ -144,6 +144,7 @@ def _store(connection: Connection, counts: Counts) -> None:
         (tables.cluster_tallies, counts.clusters, ("stopped",)),
         (tables.version_tallies, counts.totals, ("model", "verdict", "wait_ms")),
         (tables.hour_tallies, counts.hours, ("hour",)),
+        (tables.day_tallies, counts.days, ("day",)),
     ):
         rows = [
             {"scope": scope, "version": version, **structs.asdict(figures)}

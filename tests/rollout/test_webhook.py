@@ -1,8 +1,8 @@
 import base64
-import hmac
 import json
 import time
 
+import openai
 import pytest
 from aiohttp import web
 
@@ -14,8 +14,7 @@ from sidecar.store.lane import Lane
 from sidecar.store.tasks import in_background
 from tests.support.gates import until
 
-KEY = b"twenty-four bytes of key"
-SECRET = "whsec_" + base64.b64encode(KEY).decode()
+SECRET = "whsec_" + base64.b64encode(b"twenty-four bytes of key").decode()
 
 
 def happen(log, why, ago=0):
@@ -27,12 +26,12 @@ def happen(log, why, ago=0):
 async def receiver(aiohttp_server, monkeypatch):
     """It checks each signature, and refuses the events whose `why` is in `refusing`."""
     monkeypatch.setattr(webhook, "POLL_SECONDS", 0.02)
+    # OpenAI's webhooks follow the same specification, so its SDK is an independent check.
+    verifier = openai.OpenAI(api_key="unused", webhook_secret=SECRET).webhooks
 
     async def receive(request):
-        body, headers = await request.read(), request.headers
-        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-        signature = base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
-        assert headers["webhook-signature"] == f"v1,{signature}"
+        body = await request.read()
+        verifier.verify_signature(body, request.headers)
         event = json.loads(body)
         if event["data"]["why"] in server.refusing:
             return web.Response(status=500)
