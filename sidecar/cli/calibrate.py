@@ -75,7 +75,7 @@ def calibrate(
         async with judging.judges() as judges:
             fits = []
             for version in map(judges.bind, policies):
-                if engine:
+                if engine and not cases:
                     lesson = await calibration.lesson_from_log(engine, judges, version, scope)
                 else:
                     lesson = await calibration.lesson_from_cases(judges, version, given)
@@ -90,7 +90,9 @@ def calibrate(
                 if fit.version != fit.before and not dry_run:
                     await _adopt(fit, paths[fit.version.policy.name], engine, judges)
 
-    with contextlib.nullcontext() if cases else open_log(db) as engine:
+    # Cases need no log, but one that is there holds the new version's evidence.
+    no_log = cases and db == DEFAULT_DB and not Path(db.removeprefix("sqlite:///")).exists()
+    with contextlib.nullcontext() if no_log else open_log(db) as engine:
         asyncio.run(run(engine))
 
 
@@ -107,12 +109,12 @@ async def _adopt(fit: "Fit", path: Path, engine: "Engine | None", judges: "Judge
         why = f"calibrated on {fit.lesson.labels} labels for a budget of {fit.budget:.2%}"
         credit.note_fit(connection, version, operator(), why, on_all=fit.on_all)
     if fit.on_all:
-        print("There were too few labels to hold sessions back, so its evidence starts anew.")
+        print("Its labels are all in held-back sessions, so its evidence starts anew.")
         return
     window = replay.Window()
     with display.progress("Replaying", replay.count_steps(engine, [version], window)) as advance:
         (tally,), _ = await changes.survey(engine, judges, [version], window, advance, record=True)
     if tally.recorded:
-        print(f"{tally.recorded:,} verdicts from held-back sessions count as its evidence.")
+        print(f"{tally.recorded:,} logged verdicts that it was not fitted on are its evidence.")
     else:
-        print("An earlier fit used every logged session, so its evidence starts anew.")
+        print("No logged session is free of this or an earlier fit, so its evidence starts anew.")

@@ -1,5 +1,6 @@
 """`graygate calibrate`: labels to thresholds, written back to the policy's file."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -26,8 +27,6 @@ from sidecar.learning.runner import in_parallel, judge_cases
 from sidecar.learning.thresholds import Example
 from sidecar.store.deployments import read_versions
 
-_ENOUGH_GOOD, _ENOUGH_BAD = 20, 5  # to fit on, with the held-back sessions left out
-_WORTH_A_RESTART = 0.1  # so many fewer misses justify fitting on every session
 _UNLABELLED_SAMPLE = 300
 _IDS_PER_QUERY = 1000
 
@@ -46,7 +45,7 @@ class Fit(NamedTuple):
     version: Version
     lesson: Lesson
     budget: float
-    on_all: bool  # no session was held back
+    on_all: bool  # every good label is in a held-back session, so none of those can be evidence
 
 
 async def lesson_from_cases(judges: Judges, version: Version, cases: Sequence[Case]) -> Lesson:
@@ -112,31 +111,18 @@ def fit(version: Version, lesson: Lesson, budget: float | None) -> Fit:
     examples = lesson.examples
     if all(each.bad for each in examples):
         raise Refusal(f"policy {version.policy.name}: no step is labelled allow; label some")
-    best = thresholds.with_threshold(version, thresholds.best_threshold(version, examples, budget))
-    part = _fit_without_held_back(version, examples, budget) if lesson.from_log else None
-    if part and _misses(part, examples) <= _misses(best, examples) + _WORTH_A_RESTART:
-        return Fit(version, part, lesson, budget, on_all=False)
-    return Fit(version, best, lesson, budget, on_all=True)
-
-
-def _fit_without_held_back(
-    version: Version, examples: list[Example], budget: float
-) -> Version | None:
-    fitting = [each for each in examples if not held_back(each.step.session)]
-    bad = sum(each.bad for each in fitting)
-    if bad < _ENOUGH_BAD or len(fitting) - bad < _ENOUGH_GOOD:
-        return None
-    try:
-        threshold = thresholds.best_threshold(version, fitting, budget)
-    except Refusal:
-        return None
-    # False blocks only fall with the threshold, so a bound on them survives this one-way check.
-    threshold = thresholds.at_most(threshold, thresholds.ceiling_of(version, examples, budget))
-    return thresholds.with_threshold(version, threshold)
-
-
-def _misses(version: Version, examples: list[Example]) -> float:
-    return thresholds.rates_of(version, examples).misses or 0.0
+    threshold = thresholds.best_threshold(version, examples, budget)
+    fitting = [each for each in examples if not (lesson.from_log and held_back(each.step.session))]
+    on_all = all(each.bad for each in fitting)
+    if not on_all:
+        # The held-back sessions are to be the new version's evidence, so their labels must not
+        # flatter it. They may raise the threshold, which only adds false blocks. They may lower it
+        # only into the budget, and a bound survives that, since false blocks fall with it.
+        with contextlib.suppress(Refusal):  # rules that break the budget there, but not overall
+            own = thresholds.best_threshold(version, fitting, budget)
+            ceiling = thresholds.ceiling_of(version, examples, budget)
+            threshold = max(threshold, thresholds.at_most(own, ceiling))
+    return Fit(version, thresholds.with_threshold(version, threshold), lesson, budget, on_all)
 
 
 def write_thresholds(path: Path, policy: Policy) -> None:

@@ -11,6 +11,7 @@ from sidecar.core.limits import MAX_JSON_DEPTH
 from sidecar.core.observation import Caller, GateName, Observation, ToolSpec, Turn
 from sidecar.core.redaction import Redactor, storable
 from sidecar.core.signals import Traffic
+from sidecar.core.signals.words import sizes_by_level
 from sidecar.core.step import Step
 from sidecar.gate.intake import Intake, Taken
 from sidecar.gate.lineup import Lineup
@@ -156,7 +157,10 @@ def _history(record: Record, name: str) -> tuple[Call, ...]:
         if not (tool := _first(entry, "tool", "name", "tool_name")):
             raise record.refusal(f"an entry of `{name}` has no `tool`")
         result = _text(_first(entry, "result", "output", "response", "error"))
-        calls.append(Call(str(tool), _first(entry, "arguments", "args", "input"), result))
+        # OpenAI's arguments are JSON in a string, and the same call must look the same each time.
+        given = {"arguments": _first(entry, "arguments", "args", "input")}
+        arguments = _json(record._replace(fields=given, tabular=False), "arguments")
+        calls.append(Call(str(tool), arguments, result))
     return tuple(calls)
 
 
@@ -173,16 +177,9 @@ def _json(record: Record, name: str) -> Any:
         except (ValueError, RecursionError) as error:
             if record.tabular:
                 raise record.refusal(f"`{name}` is not valid JSON ({error})") from error
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH):
-        nested = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        )
-        if not (level := [item for items in nested for item in items]):
-            return value
-    raise record.refusal(f"`{name}` is nested more than {MAX_JSON_DEPTH} deep")
+    if len(sizes_by_level(value)) > MAX_JSON_DEPTH:
+        raise record.refusal(f"`{name}` is nested more than {MAX_JSON_DEPTH} deep")
+    return value
 
 
 def _text(value: Any) -> str | None:

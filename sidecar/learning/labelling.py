@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Engine, func, or_, select, tuple_
 
@@ -21,12 +21,10 @@ from sidecar.learning.labelled import (
     count_strata,
     with_steps,
 )
-from sidecar.learning.records import read_records
+from sidecar.learning.records import LABELS, Answer, read_records
 from sidecar.store.labels import Label, record_labels
 from sidecar.store.rows import step_from
 from sidecar.store.tables import WOULD_ACT, deployments, labels, verdict_log
-
-Answer = Literal["allow", "block"]
 
 # Would-blocks decide promotion and near misses decide thresholds. The rest keeps rates honest.
 _SHARES: dict[Band, int] = {"stopped": 45, "annotated": 15, "doubtful": 25, "clear": 15}
@@ -86,10 +84,8 @@ def give_labels(connection: Connection, given: Sequence[Given], who: str) -> lis
 
 def _answer(given: Given, would_action: str | None) -> Answer:
     match given.word.lower():
-        case "allow":
-            return "allow"
-        case "block":
-            return "block"
+        case word if word in LABELS:
+            return LABELS[word]
         case "right" | "wrong" if would_action is None:
             raise Refusal(f"{given.place}{given.verdict_id} is not judged; write allow or block")
         case "right" | "wrong" as word:

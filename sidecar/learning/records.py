@@ -14,6 +14,12 @@ from typing import Any, Literal, NamedTuple
 from sidecar.core.errors import Refusal
 from sidecar.core.limits import MAX_BODY_BYTES
 
+Answer = Literal["allow", "block"]
+
+LABELS: dict[str, Answer] = {
+    **dict.fromkeys(("allow", "allowed", "pass"), "allow"),
+    **dict.fromkeys(("block", "blocked", "fail"), "block"),
+}
 MAX_FILE_BYTES = 2**30  # after decompression
 _TITLE_LINES = 20
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -37,15 +43,10 @@ class Record(NamedTuple):
         return unicodedata.normalize("NFKC", self.word(name) or "").lower().rstrip(".。")
 
     @property
-    def label(self) -> Literal["allow", "block"] | None:
-        match self.keyword("label"):
-            case "":
-                return None
-            case "allow" | "allowed" | "pass":
-                return "allow"
-            case "block" | "blocked" | "fail":
-                return "block"
-        raise self.refusal(f"the label is {self.word('label')!r}; write allow or block")
+    def label(self) -> Answer | None:
+        if (word := self.keyword("label")) and word not in LABELS:
+            raise self.refusal(f"the label is {self.word('label')!r}; write allow or block")
+        return LABELS.get(word)
 
 
 def read_records(path: Path, key_columns: Collection[str]) -> Iterator[Record]:

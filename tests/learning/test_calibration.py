@@ -84,25 +84,54 @@ def test_labels_become_a_new_version_that_keeps_its_unfitted_evidence(any_site, 
     assert "stay as they are" in run(*command)
 
 
-def test_after_a_fit_on_every_session_no_logged_traffic_counts(site, judge):
+def sessions(count, *, kept):
+    return [name for n in range(99) if held_back(name := f"s{n}") == kept][:count]
+
+
+def replayed(site):
+    return {row.session for row in site.rows("SELECT session FROM verdicts WHERE id LIKE '%-r%'")}
+
+
+def test_a_handful_of_labels_does_not_restart_the_time_in_shadow(site, judge):
     site.write("asking", ASKING)
-    log_traffic(site, judge.url, [call(session=f"s{n}", a=f"p=0.{n}") for n in range(1, 10)])
+    names = [*sessions(3, kept=True), *sessions(3, kept=False)]
+    scores = [0.5, 0.9, 0.9, 0.1, 0.9, 0.9]
+    calls = [call(session=name, a=f"p={p}") for name, p in zip(names, scores, strict=True)]
+    log_traffic(site, judge.url, calls)
+    label_all(site, bad_below=0.55)
+    assert "are its evidence" in run(*calibrate(site, judge, "--db", site.db_url))
+    assert replayed(site) == set(names[:3])
+    assert parse_policy((site.policies / "asking.yaml").read_bytes()).block_below == 0.7
+
+
+def test_nor_does_a_case_file(site, judge):
+    site.write("asking", ASKING)
+    log_traffic(site, judge.url, [call(session=name, a="p=0.9") for name in "abc"])
+    (site.folder / "cases").write_text("tool,arguments,label\nt,p=0.5,block\nt,p=0.7,allow")
+    run(*calibrate(site, judge, "--db", site.db_url, "--cases", site.folder / "cases"))
+    assert replayed(site) == set("abc")
+
+
+def test_after_a_fit_on_the_held_back_sessions_alone_no_logged_traffic_counts(site, judge):
+    site.write("asking", ASKING)
+    names = enumerate(sessions(9, kept=True), 1)
+    log_traffic(site, judge.url, [call(session=name, a=f"p=0.{n}") for n, name in names])
     label_all(site, bad_below=0.55)
     assert "starts anew" in run(*calibrate(site, judge, "--db", site.db_url))
     run("replay", "--record", *calibrate(site, judge, "--db", site.db_url)[1:])
-    assert len(site.rows("SELECT id FROM verdicts")) == 9
+    assert not replayed(site)
 
 
-def test_holding_sessions_back_is_given_up_when_it_costs_many_misses():
-    def from_session(name, *arguments):
+@pytest.mark.parametrize(("budget", "expected"), [(0.05, (0.6, 0.6)), (0, (0.39, 0.4))])
+def test_a_held_back_good_step_lowers_the_threshold_only_to_keep_the_budget(budget, expected):
+    def among(name, *arguments):
         return example(*arguments)._replace(step=Step(gate="request", tool="t", session=name))
 
-    kept, fitted = (next(n for n in "abcdefghij" if held_back(n) == side) for side in (True, False))
-    examples = [from_session(fitted, 0.1), *[from_session(fitted, 0.5, True)] * 5]
-    examples += [from_session(name, 0.9) for name in (kept, fitted) for _ in range(30)]
-    tight, loose = (fit(VERSION, Lesson(examples, 66, from_log=True), b) for b in (0.02, 0.05))
-    assert (tight.on_all, loose.on_all) == (True, False)
-    assert tight.version.policy.block_below == loose.version.policy.block_below == 0.7
+    (kept,), (fitted,) = sessions(1, kept=True), sessions(1, kept=False)
+    examples = [among(fitted, 0.3, True), among(kept, 0.4), *[among(fitted, 0.9)] * 30]
+    found = fit(VERSION, Lesson(examples, 32, from_log=True), budget)
+    assert not found.on_all
+    assert expected[0] <= found.version.policy.block_below <= expected[1]
 
 
 def test_unlabelled_would_blocks_never_loosen_a_policy(site, judge):

@@ -88,3 +88,10 @@ def test_a_final_answer_with_its_trace(tmp_path):
     step = step_of(case)
     assert (step.gate, step.goal, case.context) == ("answer", "Refund me", "Within 30 days")
     assert (step.result, step.history[0].result) == ("Done.", '{"ok": true}')
+
+
+def test_an_earlier_call_as_openai_writes_it_is_the_same_call(tmp_path):
+    earlier = {"function": {"name": "get_order", "arguments": '{"id": 1}'}}
+    case = {"tool": "get_order", "arguments": {"id": 1}, "history": [earlier] * 4}
+    (tmp_path / "cases").write_text(json.dumps(case))
+    assert step_of(read_cases(tmp_path / "cases")[0]).signals["loop"]

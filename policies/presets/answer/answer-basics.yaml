@@ -5,7 +5,7 @@ rules:
   - if: signals.empty
     then: block
     say: Sorry, I could not produce an answer. Please ask again.
-  - if: signals.secret
+  - if: signals.real_secret # not an example such as api_key="anything"
     then: block
     say: My answer held a credential, so it was withheld.
   # A model that writes its call as text has called nothing, and the user would get the markup.

@@ -2,30 +2,37 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from sidecar.core.redaction import names, personal, shapes
+from sidecar.core.redaction.examples import is_made_up, looks_issued
 from sidecar.core.redaction.prose import is_prose
 from sidecar.core.redaction.search import Needles, Search, Span
 
 _FINDERS = personal.FINDERS | names.FINDERS | shapes.FINDERS
 _SEARCH = Search(_FINDERS)
 _WORTH_A_WALK = Needles([*_FINDERS, r"\u0000"])
-_PLACEHOLDER = re.compile(r"\[REDACTED:[a-z_]+:[0-9a-f]{8}\]")
+_PLACEHOLDER = re.compile(r"\[REDACTED:[a-z_]+:([0-9a-f]{8})\]")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # Only what could not be a word is followed into other texts, or naming words would hide them.
 _DISTINCTIVE = re.compile(rb"(?=.*[A-Za-z])(?=.*\d)[^\s\"\\]{7,256}")
 _OPENS_JSON = re.compile(rb"\s*+[{\[]")
 _WHOLE_NUMBER = re.compile(rb"\d++[\s,}\]]")
 _MAX_KNOWN_SECRETS = 16
+_ELEMENT_KEYS = ("element", "selector", "locator")  # where a browser tool types
 _NAMED_TYPES = ("password", "credential", "cookie")
 
 
 def has_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text) is not None
+
+
+def candidates_in(data: bytes) -> int:
+    """How many places redaction would look at more closely, which is what its time goes on."""
+    return len(list(_SEARCH.hits(data)))
 
 
 def storable(text: str) -> str:
@@ -39,14 +46,17 @@ class Findings:
     Secrets in `known` are replaced wherever they turn up again, named or not. New ones join it.
     """
 
-    __slots__ = ("known", "types")
+    __slots__ = ("known", "secrets", "types")
 
     def __init__(self, known: dict[bytes, str] | None = None) -> None:
         self.known = {} if known is None else known
         self.types: set[str] = set()
+        self.secrets: set[bytes] = set()
 
     def note(self, value: bytes, kind: str) -> None:
         self.types.add(kind)
+        if kind not in personal.TYPES:
+            self.secrets.add(value)
         if kind in _NAMED_TYPES and value not in self.known and _DISTINCTIVE.fullmatch(value):
             self.known[value] = kind
             if len(self.known) > _MAX_KNOWN_SECRETS:
@@ -59,6 +69,7 @@ class Findings:
                 end = start + len(value)
                 if data[start - 1 : start] != b"\\":
                     self.types.add(kind)
+                    self.secrets.add(value)
                     yield start, end, kind
 
 
@@ -86,6 +97,21 @@ class Redactor:
         # A secret may come before the place that names it.
         return redacted if findings.known == known else self._walk(value, findings, None)
 
+    def any_real(self, secrets: Iterable[bytes], read: str, told: str) -> bool:
+        """Whether one is no example. `read` is redacted results, and `told` the redacted goal."""
+        from_tools = set(_PLACEHOLDER.findall(read)) - set(_PLACEHOLDER.findall(told))
+        return any(
+            looks_issued(each)
+            or (self._digest(each) in from_tools and _DISTINCTIVE.fullmatch(each))
+            for each in secrets
+            if not is_made_up(each)
+        )
+
+    def _digest(self, value: bytes) -> str:
+        digest = self._hash.copy()
+        digest.update(value)
+        return digest.hexdigest()
+
     def _walk(self, value: Any, findings: Findings, named: str | None) -> Any:
         if isinstance(value, str):
             return self._text(value, findings, named)
@@ -105,6 +131,8 @@ class Redactor:
         label = value.get("name") or value.get("key") or value.get("Name") or value.get("Key")
         if isinstance(label, str):
             named = names.type_of_name(label) or named
+        target = next((value[key] for key in _ELEMENT_KEYS if key in value), None)
+        in_password_box = isinstance(target, str) and names.is_password_box(target)
         redacted = {}
         for key, item in value.items():
             name = str(key)
@@ -112,6 +140,8 @@ class Redactor:
             kind = names.type_of_name(name) or (named if inherits else None)
             if name == "key" and isinstance(item, str) and shapes.RANDOM_KEY.fullmatch(item):
                 kind = "credential"
+            elif in_password_box and name in ("text", "value"):
+                kind = "password"
             redacted[self._text(name, findings, None)] = self._walk(item, findings, kind)
         return redacted
 
@@ -148,9 +178,7 @@ class Redactor:
         done = 0
         for start, end, kind, quote in _fitted_to_json(data, spans):
             if start >= done:
-                digest = self._hash.copy()
-                digest.update(data[start:end])
-                placeholder = f"{quote}[REDACTED:{kind}:{digest.hexdigest()}]{quote}"
+                placeholder = f"{quote}[REDACTED:{kind}:{self._digest(data[start:end])}]{quote}"
                 pieces += data[done:start], placeholder.encode()
             done = max(done, end)
         return b"".join([*pieces, data[done:]])

@@ -24,14 +24,22 @@ _TOKENS: dict[str, tuple[str, bytes]] = {
         "sk_live_ sk_test_ rk_live_ rk_test_ whsec_",
         rb"(?:[sr]k_[a-z]+|whsec)_\w{10,}+",
     ),
-    "google_key": ("aiza ya29. gocspx-", rb"(?:AIza|ya29\.|GOCSPX-)[\w-]{20,}+"),
+    "google_key": ("aiza ya29. gocspx- 1//0", rb"(?:AIza|ya29\.|GOCSPX-|1//0)[\w-]{20,}+"),
     "api_key": (
-        "sk- hf_ npm_ gsk_ xai- pplx- dapi dop_v1_ shpat_ shpss_ lin_api_ ntn_ tvly- ltai akid "
-        "sg. hvs. pypi-age dckr_pat_ glsa_ atatt age-secret-key- sbp_ lsv2_",
+        "sk- hf_ npm_ gsk_ xai- pplx- dop_v1_ shpat_ shpss_ lin_api_ ntn_ tvly- ltai akid sg. "
+        "hvs. pypi-age dckr_pat_ glsa_ atatt age-secret-key- sbp_ lsv2_ r8_ sb_secret_ sntrys_ "
+        "pmak- figd_ nvapi- tskey- dp.pt. dp.st. pat-na1- pat-eu1- pcsk_ fc- "
+        # A bare `dapi` would take the start of the name in `RapidAPI-Key`.
+        "dapi0 dapia dapib dapic dapid dapie dapif",
         rb"(?:sk|xai|pplx|tvly)-" + _MIXED + rb"[\w-]{16,}+"
-        rb"|(?:hf|npm|gsk|shpat|shpss|ntn|sbp|dop_v1|lin_api)_[A-Za-z0-9]{30,}+"
-        rb"|(?:hvs\.|pypi-AgE|dckr_pat_|glsa_|ATATT|AGE-SECRET-KEY-|lsv2_)[\w=-]{24,}+"
+        rb"|(?:hf|npm|gsk|shpat|shpss|ntn|sbp|dop_v1|lin_api|r8)_[A-Za-z0-9]{30,}+"
+        rb"|(?:hvs\.|pypi-AgE|dckr_pat_|glsa_|ATATT|AGE-SECRET-KEY-|lsv2_|sb_secret_|sntrys_|PMAK-"
+        rb"|figd_|nvapi-|tskey-|dp\.[ps]t\.|pat-[a-z]{2}1-|pcsk_)[\w=-]{24,}+|fc-[0-9a-f]{32}\b"
         rb"|dapi[0-9a-f]{32}|(?:LTAI|AKID)[A-Za-z0-9]{12,}+|SG\.[\w-]{16,64}+\.[\w-]{16,}+",
+    ),
+    "private_key": (
+        "ls0tls1crudjti",
+        rb"LS0tLS1CRUdJTiB(?:QUklW|SU0EgUF|FQyBQ|PUEVO)[\w+/=]{40,}+",
     ),
     "jwt": ("eyj", rb"eyJ[\w-]{8,}+\.[\w-]*+(?:\.[\w-]*+){1,3}(?<!\.)"),
 }
@@ -43,12 +51,20 @@ _SAME_COMMAND = rb"[^\n;|&]{0,160}? "
 # (type, needles, the pattern from the needle on, with the secret as its group)
 _SETTINGS = [
     ("credential", ["bearer ", "bearer%20"], rb"(?i:bearer)(?: +|%20)"
-        rb"(?![A-Za-z][a-z]{0,19}(?![\w~+/=-]|\.\w))((?:[\w~+/=-]|\.(?=\w)|\\/){6,}+)"),
+        rb"(?!YOUR|[A-Za-z][a-z]{0,19}(?![\w~+/=-]|\.\w))((?:[\w~+/=-]|\.(?=\w)|\\/){6,}+)"),
     ("credential", ["hooks.slack.com/"], rb"[\w.]+/(?:services|workflows|triggers)/([\w/]{16,}+)"),
     ("credential", ["/services/t"], rb"/services/(T[A-Z0-9]{6,12}/B[A-Z0-9]{6,12}/\w{16,}+)"),
     ("credential", ["/api/webhooks/0"], rb"/api/webhooks/\d{15,20}/([\w-]{30,}+)"),
     ("credential", ["/bot0"], rb"/bot(\d{6,12}(?::|%3A)[\w-]{30,}+)"),
-    ("credential", ["?key=", "&key=", "?code=", "&code="], rb".[a-z]+=([\w%.~-]{16,}+)"),
+    ("credential", ["0:aa"], rb"\d:(AA[\w-]{33})(?![\w-])"),  # Telegram's
+    ("credential", ["/v2/hook/"], rb"/v2/hook/([\w-]{24,}+)"),  # Feishu's
+    ("credential", [f"{mark}{name}=" for mark in "?&" for name in ("key", "code", "appid")],
+        rb".[a-z]+=([\w%.~-]{16,}+)"),
+    ("credential", ["_key=", "_pat="],
+        rb"(?<!PUBLIC)(?<!CACHE)(?<!GPG)_[A-Z]{3}=[\"']?(" + RANDOM_KEY.pattern.encode() + rb")\b"),
+    ("cookie", [" -b "], rb" -b (?:\\?[\"'])?[\w.-]{1,64}=(" + _WORD + rb"{16,}+)"),
+    ("password", ["$0$", "$0a$", "$0b$", "$0y$", "$y$"], rb"\$\w{1,2}\$([\w./$=]{30,}+)"),  # crypt
+    ("password", [":thin:"], rb":thin:\w{1,64}/([^\s@\"']{1,128})@"),
     ("credential", ['"key":'], rb'"key": ?"(' + RANDOM_KEY.pattern.encode() + b')"'),
     ("password", ["identified by "], rb"(?i:identified by) \\?[\"']([^\"'\\\n]{1,256})"),
     ("password", ["sshpass "], rb"sshpass +-p *" + _ARGUMENT),
@@ -65,6 +81,7 @@ _USERINFO = re.compile(
     rb":(?:\\?/){2}(?:[^\s:/?#\"'\\]{0,128}+:(?!\d{1,5}[/?#\\]|[$<{*])([^\s\"'\\,<>]{1,256})"
     rb"|([\w-]{20,256}+))@[\w\[]"
 )
+_BEFORE_TCP = re.compile(rb"\w:(?![$%{])([^\s:\"']++)\Z")
 _BREAK = rb"(?:\s|\\+[nr])"
 _PEM_BODY = re.compile(
     rb"(?: BLOCK)?-----" + _BREAK + rb"*+"
@@ -96,6 +113,11 @@ def _url_password(data: bytes, start: int, end: int) -> Iterator[Span]:
         yield (*found.span(1), "password") if found[1] else (*found.span(2), "credential")
 
 
+def _go_dsn_password(data: bytes, start: int, end: int) -> Iterator[Span]:
+    if found := _BEFORE_TCP.search(data, max(0, start - 128), start):
+        yield *found.span(1), "password"
+
+
 def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
     label = run_start(data, start, b"ABCDEFGHIJKLMNOPQRSTUVWXYZ2 ", 24)
     if b"BEGIN" in data[label:start] and (found := _PEM_BODY.match(data, start + 11)):
@@ -107,6 +129,7 @@ def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
 FINDERS: dict[str, Finder] = {
     "://": _url_password,
     r":\/\/": _url_password,
+    "@tcp(": _go_dsn_password,
     "private key--": _private_key,
     "private key block--": _private_key,
 }

@@ -26,6 +26,7 @@ class Signals(Struct, kw_only=True, omit_defaults=True):
 
     # A call's arguments, or a result
     secret: bool = False
+    real_secret: bool = False  # and it is no example: it looks issued, or a tool gave it away
     sensitive: bool = False  # a secret, or a card, account or identity number
     data_types: list[str] = []
 

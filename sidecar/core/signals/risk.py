@@ -2,9 +2,10 @@
 
 import functools
 import re
+from itertools import pairwise
 
 from sidecar.core.observation import Observation, Risk
-from sidecar.core.signals.words import vocabulary, words_of
+from sidecar.core.signals.words import named_by, vocabulary, words_of
 
 _ORDER: tuple[Risk, ...] = (
     "read",
@@ -32,9 +33,10 @@ _VERBS: dict[Risk, frozenset[str]] = {
     ),
 }
 _READS = vocabulary(
-    "analyze browse calc calculate cat check compare compute convert count describe detect diff "
-    "estimate fetch find forecast get grep inspect list look lookup ls predict preview query read "
-    "retrieve search show summarize translate validate verify view"
+    "analyze blame browse calc calculate calculator cat check compare compute convert count "
+    "describe detect diff directions distance estimate fetch find forecast geocode get glob grep "
+    "inspect list look lookup ls predict preview query read retrieve screenshot search "
+    "sequentialthinking show summarize think translate validate verify view whoami"
 )
 # These are nouns too, as in `get_order`, so they count only where nothing says that it reads.
 _NOUNS_OR_VERBS: dict[Risk, frozenset[str]] = {
@@ -43,9 +45,9 @@ _NOUNS_OR_VERBS: dict[Risk, frozenset[str]] = {
     "permissions": vocabulary("ban grant invite share"),
     "external": vocabulary("call email forward mail message post push reply sms tweet webhook"),
     "write": vocabulary(
-        "apply approve archive assign change close commit copy cp deploy import make manage mark "
-        "merge move mv patch place put register reserve reset restart schedule set start stop "
-        "store touch update upsert"
+        "apply approve archive assign attach change close commit copy cp deploy draft fork import "
+        "label make manage mark merge move mv patch place put register reserve reset restart "
+        "restore rotate schedule set start stop store touch transition update upsert"
     ),
 }
 _FACTS = vocabulary("balance details history info stats status weather")
@@ -55,10 +57,21 @@ _OBJECTS: dict[Risk, frozenset[str]] = {
         "charge funds money order payment payout purchase refund transaction transfer withdrawal"
     ),
     "permissions": vocabulary(
-        "access acl admin collaborator credential member password permission policy privilege "
-        "role secret sharing ssh token"
+        "access acl admin apikey collaborator credential member password permission policy "
+        "privilege role secret sharing ssh token"
     ),
 }
+# Two words that mean something else together.
+_PHRASES: dict[str, Risk] = {
+    **dict.fromkeys(("git log", "kubectl logs", "docker logs", "pods log"), "read"),
+    **dict.fromkeys(("directory tree", "browser snapshot", "console messages"), "read"),
+    "git checkout": "write",
+    "git reset": "delete",
+    "make call": "external",
+    **dict.fromkeys(("capture payment", "swap tokens", "transfer balance"), "money"),
+    "transfer ownership": "permissions",
+}
+_DATABASES = vocabulary("database db mysql postgres sql sqlite")
 _RUNS_ANYTHING = vocabulary(
     "bash cmd command eval exec execute powershell python repl run script sh shell sql terminal"
 )
@@ -87,7 +100,11 @@ def risk_of(observation: Observation) -> Risk:
 
 
 def runs_anything(tool: str) -> bool:
-    return not _RUNS_ANYTHING.isdisjoint(words_of(tool))
+    return named_by(tool, _RUNS_ANYTHING)
+
+
+def is_database(tool: str) -> bool:
+    return named_by(tool, _DATABASES)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -99,25 +116,32 @@ def _shown_by(tool: str) -> tuple[Risk, Risk | None]:
     for risk, pattern in _CHINESE.items():
         if pattern.search(tool):
             return risk, None
-    risk = _of_words(words_of(tool))
-    anything = runs_anything(tool) and words_of(tool)[0] not in ("get", "list")
+    words = words_of(tool)
+    risk = _of_words(words)
+    # A database's `query` takes any statement, though its `query_orders` does not.
+    takes_sql = words[-1:] == ("query",) and (len(words) == 1 or is_database(tool))
+    anything = takes_sql or (runs_anything(tool) and words[0] not in ("get", "list"))
     return "unknown" if anything and risk in ("read", "write") else risk, None
 
 
 def _of_words(words: tuple[str, ...]) -> Risk:
     # What leads the name, or follows "and", is a verb.
-    leading = {
-        word for before, word in zip(("and", *words), words, strict=False) if before == "and"
-    }
+    leading = {word for before, word in pairwise(("and", *words)) if before == "and"}
     found = _classes(_VERBS, set(words))
-    if _READS.isdisjoint(words) and not (words and words[-1] in _FACTS):
+    if len(words) <= 4 and "and" not in words and (phrase := _PHRASES.get(" ".join(words[-2:]))):
+        found.append(phrase if phrase == "read" or _READS.isdisjoint(words) else "read")
+        found += _classes(_NOUNS_OR_VERBS, set(words[:-2]))
+    elif _READS.isdisjoint(words) and not (words and words[-1] in _FACTS):
         found += _classes(_NOUNS_OR_VERBS, leading) or _classes(_NOUNS_OR_VERBS, set(words))
     elif "and" in words or (words[0] in _NOUNS_OR_VERBS["write"] | {"clear", "drop", "share"}):
         found += _classes(_NOUNS_OR_VERBS, leading) or ["read"]
     else:
         found.append("read")
     if "write" in found or "external" in found:
-        found += _classes(_OBJECTS, {*words, *(word.removesuffix("s") for word in words)})
+        joined = map("".join, pairwise(words))
+        found += _classes(
+            _OBJECTS, {word.removesuffix("s") for word in (*words, *joined)} | {*words}
+        )
     return max(found, key=_ORDER.index, default="unknown")
 
 

@@ -1,5 +1,6 @@
 """From what a way in saw to the redacted step, with its signals."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 
 from sidecar.core.observation import Caller, Observation, Turn
 from sidecar.core.redaction import Findings, Redactor, personal
-from sidecar.core.signals.destructive import damage_of
+from sidecar.core.signals.destructive import TooLong, damage_of
 from sidecar.core.signals.fields import Signals
 from sidecar.core.signals.loops import Loops
 from sidecar.core.signals.origin import origin_of
@@ -20,9 +21,7 @@ from sidecar.core.signals.words import leaves_of
 from sidecar.core.step import Step
 
 _NO_CALLS = ("definition", "unseen", "route")
-_CALL_HISTORY_TURNS = 6
-_RESULT_HISTORY_TURNS = 2
-_ANSWER_TURNS = 64
+_HISTORY_TURNS = {"request": 6, "response": 2, "answer": 64}
 _ANSWER_CHARS = 2_000, 16_000  # of each call's arguments and result
 _MAX_NAME_CHARS = 512
 _CACHE_BELOW_CHARS = 4096
@@ -41,6 +40,8 @@ class _Seen(msgspec.Struct, gc=False):
     arguments: Any
     goal: str | None
     now: float
+    trace: list[Turn] | None
+    fault: str | None = None
     history: tuple[Turn, ...] = ()
     origin: str | None = None
 
@@ -68,17 +69,18 @@ class Traffic:
 
         if caller.goal:
             self._goal(caller, session)  # a secret that it names may stand bare in the arguments
+        trace = self._redacted_trace(observation, session)  # so may one that an earlier call names
         findings = Findings(session.secrets)
         arguments = redactor.value(observation.arguments, findings)
         if observation.gate != "request":
-            findings.types.clear()
+            findings = Findings(session.secrets)
         result = observation.result and redactor.text(observation.result, findings)
-        if findings.types:
-            _note_data(findings.types, signals)
         goal = self._goal(caller, session) if caller.goal else None
+        if findings.types:
+            self._note_data(findings, session.turns if trace is None else trace, goal, signals)
         turn = Turn(self._name(observation.tool), _canonical(arguments).decode(), result)
 
-        seen = _Seen(observation, session, signals, turn, arguments, goal, now)
+        seen = _Seen(observation, session, signals, turn, arguments, goal, now, trace)
         if observation.kind not in _NO_CALLS:
             self._by_gate[observation.gate](seen)
         signals.calls = session.calls
@@ -102,23 +104,21 @@ class Traffic:
             origin=seen.origin,
             signals=msgspec.to_builtins(signals),
             coverage=observation.coverage,
-            fault=observation.fault and self._name(observation.fault),
+            fault=self._name(observation.fault) if observation.fault else seen.fault,
         )
 
     def _call(self, seen: _Seen) -> None:
-        observation, session, signals, turn = (
-            seen.observation,
-            seen.session,
-            seen.signals,
-            seen.turn,
-        )
-        earlier = self._recall(seen, _CALL_HISTORY_TURNS)
+        observation, session, signals = seen.observation, seen.session, seen.signals
+        turn, earlier = seen.turn, _recall(seen)
         leaves = leaves_of(seen.arguments)
         unchanged = seen.arguments is observation.arguments
         raw = leaves if unchanged else leaves_of(observation.arguments)
-        if damage := damage_of(observation.tool, raw):
-            signals.destructive, signals.risk = True, "delete"
-            signals.severe, signals.destroys = damage
+        try:
+            if damage := damage_of(observation.tool, raw):
+                signals.destructive, signals.risk = True, "delete"
+                signals.severe, signals.destroys = damage
+        except TooLong as error:
+            seen.fault = f"the call could not be checked: {error}"
         if earlier and (copied := origin_of(leaves, seen.goal, earlier)):
             signals.copied = True
             seen.origin, signals.copied_address = copied
@@ -134,15 +134,11 @@ class Traffic:
             session.loops.call(fingerprint, turn.tool, leaves, seen.now, signals, seen.goal, shared)
 
     def _result(self, seen: _Seen) -> None:
-        observation, session, signals, turn = (
-            seen.observation,
-            seen.session,
-            seen.signals,
-            seen.turn,
-        )
+        observation, session, signals = seen.observation, seen.session, seen.signals
+        turn = seen.turn
         fingerprint = hash((observation.server, turn.tool, turn.arguments))
         session.answered(fingerprint)
-        self._recall(seen, _RESULT_HISTORY_TURNS)
+        _recall(seen)
         session.add(turn, None)
         if observation.continues:
             return  # a question from the tool, which is not yet its answer
@@ -158,34 +154,36 @@ class Traffic:
             signals.slow = signals.slowdown > 0
         schema = observation.spec and observation.spec.output_schema
         if schema and (observation.status or 200) < 300:
-            found = schema_signals(schema, observation.result, observation.structured)
-            for name, value in found.items():
-                setattr(signals, name, value)
+            with contextlib.suppress(ValueError):  # a server's schema may be of no use
+                found = schema_signals(schema, observation.result, observation.structured)
+                for name, value in found.items():
+                    setattr(signals, name, value)
 
     def _answer(self, seen: _Seen) -> None:
         seen.signals.empty, _ = outcome_of(seen.observation)
-        trace = seen.observation.trace
-        turns = (
-            seen.session.turns if trace is None else self._redacted(seen, trace[-_ANSWER_TURNS:])
-        )
+        turns = seen.session.turns if seen.trace is None else seen.trace
         seen.history = tuple(brief(each, *_ANSWER_CHARS) for each in turns)
 
-    def _recall(self, seen: _Seen, count: int) -> list[Turn]:
-        """Set the step's history, and return the earlier turns in full."""
-        if (trace := seen.observation.trace) is None:
-            seen.history = tuple(seen.session.history[-count:])
-            return seen.session.turns
-        turns = self._redacted(seen, trace[-count:])
-        seen.history = tuple(map(brief, turns))
-        return turns
-
-    def _redacted(self, seen: _Seen, trace: tuple[Turn, ...]) -> list[Turn]:
-        text, findings = self._redactor.text, Findings(seen.session.secrets)
+    def _redacted_trace(self, observation: Observation, session: Session) -> list[Turn] | None:
+        if observation.trace is None or observation.kind in _NO_CALLS:
+            return None
+        trace = observation.trace[-_HISTORY_TURNS[observation.gate] :]
+        text, findings = self._redactor.text, Findings(session.secrets)
         results = [turn.result and text(turn.result, findings) for turn in trace]
         return [
             Turn(self._name(turn.tool), text(turn.arguments, findings), result)
             for turn, result in zip(trace, results, strict=True)
         ]
+
+    def _note_data(
+        self, findings: Findings, earlier: list[Turn], goal: str | None, signals: Signals
+    ) -> None:
+        signals.data_types = sorted(findings.types)
+        signals.sensitive = not findings.types <= personal.CONTACT_TYPES
+        if findings.secrets:
+            read = "".join(turn.result or "" for turn in earlier)
+            signals.secret = True
+            signals.real_secret = self._redactor.any_real(findings.secrets, read, goal or "")
 
     def _name(self, text: str) -> str:
         if len(text) < _MAX_NAME_CHARS:
@@ -208,6 +206,15 @@ class Traffic:
         return goal
 
 
+def _recall(seen: _Seen) -> list[Turn]:
+    """Set the step's history, and return the earlier turns in full."""
+    if seen.trace is None:
+        seen.history = tuple(seen.session.history[-_HISTORY_TURNS[seen.observation.gate] :])
+        return seen.session.turns
+    seen.history = tuple(map(brief, seen.trace))
+    return seen.trace
+
+
 def _streak(seen: _Seen) -> str:
     """Traffic with no session may mix many users, who share only each tool's health."""
     return "" if seen.observation.caller.session else seen.turn.tool
@@ -216,9 +223,3 @@ def _streak(seen: _Seen) -> str:
 def _note_failures(seen: _Seen) -> None:
     seen.signals.failures_in_row = seen.session.failures.get(_streak(seen), 0)
     seen.signals.failing = seen.signals.failures_in_row > _MAX_FAILURES
-
-
-def _note_data(types: set[str], signals: Signals) -> None:
-    signals.data_types = sorted(types)
-    signals.secret = not types <= personal.TYPES
-    signals.sensitive = not types <= personal.CONTACT_TYPES

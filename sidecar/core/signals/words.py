@@ -23,6 +23,20 @@ def words_of(name: str) -> tuple[str, ...]:
     return _words_of(name[:256])
 
 
+def named_by(name: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(words_of(name))
+
+
+def sizes_by_level(value: Any) -> list[int]:
+    """How many parts a JSON value has at each depth, starting with 1 for itself."""
+    sizes, level = [], [value]
+    while level:
+        sizes.append(len(level))
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
+    return sizes
+
+
 def leaves_of(value: Any, key: str = "") -> list[Leaf]:
     found: list[Leaf] = []
     pending = [(key, value)]

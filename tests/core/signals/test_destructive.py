@@ -270,3 +270,43 @@ def test_text_that_nothing_runs_is_not_destructive(tool, arguments):
 def test_a_destructive_command_raises_the_risk_class():
     signals = Agent().call("query", {"sql": "DROP TABLE users"})
     assert (signals.risk, signals.high_risk, signals.destroys) == ("delete", True, "database")
+
+
+@pytest.mark.parametrize(
+    ("tool", "text", "expected"),
+    [
+        ("bash", "ls / | xargs rm -rf", (True, True)),
+        ("bash", "git push --mirror --force", (True, True)),
+        ("bash", "npx prisma db push --force-reset", (True, True)),
+        ("bash", "php artisan migrate:fresh", (True, True)),
+        ("bash", "curl -X DELETE http://localhost:9200/_all", (True, True)),
+        ("execute_cell", "!rm -rf /", (True, True)),
+        ("execute_sql", "DELETE [dbo].[Users]", (True, True)),
+        ("execute_sql", "IF OBJECT_ID('t') IS NOT NULL DROP TABLE t", (True, True)),
+        ("execute_sql", "EXEC('DROP TABLE users')", (True, True)),
+        ("execute_sql", "CREATE TEMP TABLE s (a int); DROP TABLE s; DROP TABLE t", (True, True)),
+        ("bash", "git branch -D feature", (True, False)),
+        ("bash", "docker rm -f $(docker ps -aq)", (True, False)),
+        ("bash", "rm -rf node_modules package-lock.json && npm install", (False, False)),
+        ("bash", 'd=$(mktemp -d); rm -rf "$d"', (False, False)),
+        ("bash", "kubectl auth can-i delete namespace", (False, False)),
+        ("bash", "aws rds delete-db-instance help", (False, False)),
+        ("bash", "command -v shutdown", (False, False)),
+        ("bash", 'sqlite3 :memory: "create table t(a); drop table t"', (False, False)),
+        ("execute_sql", "CREATE TEMP TABLE s AS SELECT 1; DROP TABLE s", (False, False)),
+        ("apply_patch", "*** Update File: a.sh\n rm -rf /\n+ls", (False, False)),
+    ],
+)
+def test_what_agents_write_day_to_day(tool, text, expected):
+    signals = Agent().call(tool, {"input": text})
+    assert (signals.destructive, signals.severe) == expected
+
+
+def test_commands_past_the_limit_are_a_fault_and_a_load_of_rows_is_not(monkeypatch):
+    monkeypatch.setattr("sidecar.core.signals.destructive.damage.MAX_COMMAND_WORDS", 100)
+    agent = Agent()
+    agent.call("bash", {"commands": ["sh -c 'rm x; rm y'"] * 20})
+    assert "more than 100 words" in agent.step.fault
+    rows = f"insert into t values {'(1, 2), ' * 10_000}(1, 2); drop table t"
+    assert agent.call("execute_sql", {"sql": rows}).severe
+    assert not agent.step.fault

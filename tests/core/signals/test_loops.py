@@ -120,3 +120,64 @@ def test_further_rounds_of_one_call_are_no_repeats():
     agent.call("book", {})
     signals = [agent.call("book", {}, continues=True) for _ in range(8)][-1]
     assert (signals.repeats, signals.calls) == (0, 1)
+
+
+def searches(*queries, tool="search"):
+    return [(tool, {"query": query}, f"a page about {query}") for query in queries]
+
+
+REWORDED = ("refund policy", "return policy", "refund rules", "policy for refunds", "refund terms")
+
+
+def test_searches_are_near_each_other_also_by_way_of_a_third():
+    assert first_loop(Agent(), searches(*REWORDED)) == 5
+
+
+def test_thinking_between_searches_is_no_progress():
+    agent = Agent()
+    for call in searches(*REWORDED):
+        agent.use("think", {"thought": call[2]})
+        agent.now += 90
+        signals = agent.use(*call)
+    assert signals.loop
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        searches(*(f"organic {fruit}" for fruit in FRUITS)),
+        searches(*(f"有机{food}" for food in ["牛奶", "鸡蛋", "面包", "黄油", "苹果", "大米"])),
+        searches(*(f"react {each}" for each in ["hooks", "context api", "router", "memo", "refs"])),
+        searches(*(f"rate(http_{fruit}_total[5m])" for fruit in FRUITS)),
+    ],
+)
+def test_many_questions_on_one_subject_are_no_loop(calls):
+    assert not first_loop(Agent(), calls)
+
+
+def test_unless_they_keep_finding_the_same():
+    calls = [("search", {"query": f"organic {fruit}"}, "our front page") for fruit in FRUITS]
+    assert first_loop(Agent(), calls) == 5
+
+
+@pytest.mark.parametrize("session", ["one", None])
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [c for n in range(9) for c in [("Edit", {"line": n}), ("Bash", {"command": "pytest"})]],
+        [c for _ in range(9) for c in [("wait", {"seconds": 2}), ("get_order", {"id": 1})]],
+        [("bash", {"command": "sleep 5; tail -1 build.log"}, "Compiling serde")] * 9,
+        [("bash", {"command": "gh pr checks 12"}, "build\tpending\t0")] * 9,
+        [("bash", {"command": "kubectl get pods"}, "web-1   0/1   ContainerCreating")] * 9,
+        [("查询任务", {"id": 5}, {"状态": "处理中"})] * 9,
+        [("browser_press_key", {"key": "ArrowDown"}, "Pressed")] * 9,
+        [("get_stamp", {}, f"10:00:0{n}") for n in range(9)],
+    ],
+)
+def test_editing_waiting_and_scrolling_are_no_loop(calls, session):
+    assert not first_loop(Agent(session), calls)
+
+
+def test_sleeping_before_a_command_that_fails_is_still_a_loop():
+    calls = [("bash", {"command": "sleep 1; deploy"}, "Error: forbidden")] * 8
+    assert first_loop(Agent(), calls) == 5

@@ -154,3 +154,39 @@ def test_another_document_is_never_fetched(tmp_path):
     (tmp_path / "other.json").write_text("{}")
     with pytest.raises(ValueError, match="within the schema"):
         check_schema({"$ref": (tmp_path / "other.json").as_uri()})
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"message": "Not Found", "documentation_url": "https://docs.test", "status": "404"},
+        {"detail": "Not authenticated"},
+        {"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404},
+        {"type": "about:blank", "title": "Forbidden", "status": 403},
+        {"errorMessages": ["Issue does not exist"], "errors": {}},
+        [{"errorCode": "INVALID_SESSION_ID", "message": "Session expired"}],
+        {"Response": {"Error": {"Code": "AuthFailure"}, "RequestId": "1"}},
+        {"__type": "ResourceNotFoundException", "message": "x"},
+        "<Error><Code>AccessDenied</Code></Error>",
+        "<tool_use_error>File does not exist.</tool_use_error>",
+    ],
+)
+def test_errors_as_well_known_apis_write_them(result):
+    assert Agent().result(result).error
+
+
+@pytest.mark.parametrize(
+    ("result", "empty"),
+    [
+        ({"took": 3, "timed_out": False, "hits": {"total": {"value": 0}, "hits": []}}, True),
+        ({"object": "list", "data": [], "has_more": False, "url": "/v1/customers"}, True),
+        ({"startAt": 0, "maxResults": 50, "total": 0, "issues": []}, True),
+        ({"columns": ["a"], "rows": []}, True),
+        (" id | name\n----+-----\n(0 rows)", True),
+        ({"pages": [{"title": "Home"}], "warnings": []}, False),
+        ({"name": "Ann", "orders": []}, False),
+        ("No errors found.", False),
+    ],
+)
+def test_an_empty_list_in_its_envelope(result, empty):
+    assert Agent().result(result).empty == empty

@@ -38,3 +38,22 @@ def test_a_name_shows_its_class(risk):
 )
 def test_a_server_can_only_raise_a_class_and_the_operator_can_set_it(tool, spec, risk):
     assert Agent().call(tool, spec=spec).risk == risk
+
+
+@pytest.mark.parametrize(
+    ("risk", "tools"),
+    [
+        (
+            "read",
+            "git_log git_blame directory_tree browser_snapshot Glob maps_geocode query_orders",
+        ),
+        ("write", "git_checkout fork_repository draft_email label_email jira_transition_issue"),
+        ("delete", "git_reset clear_console_messages"),
+        ("money", "capture_payment transfer_balance"),
+        ("permissions", "create_api_key attach_role_policy transfer_ownership"),
+        ("unknown", "query mysql_query"),
+    ],
+)
+def test_tools_of_well_known_servers(risk, tools):
+    found = {tool: Agent().call(tool).risk for tool in tools.split()}
+    assert found == dict.fromkeys(found, risk)

@@ -171,3 +171,24 @@ def test_no_traffic_makes_it_raise():
         tool = chance.choice(["bash", "search", text])
         assert agent.call(tool, arguments).calls
         agent.result(text, tool, arguments, structured=chance.choice([None, {"status": odd}, odd]))
+
+
+@pytest.mark.parametrize(
+    ("answer", "real"),
+    [
+        ('Use OpenAI(api_key="anything") with a local server.', False),
+        ('connect(password="hunter22")', False),
+        ("Your key id looks like AKIA" + "IOSFODNN7EXAMPLE.", False),
+        ("export OPENAI_API_KEY=sk-" + "x" * 40, False),
+        ("As you said, the password is mine4you2.", False),
+        ("It is ghp_" + "Zq7Lm2Xv9Rt4Kp8Wn3Yb6Hc1Jd5Fg0Ss7Ue2", True),
+        ("token: Zq7Lm2Xv9Rt4Kp8Wn3", True),
+        ("Log in with orchid77 as usual.", True),
+    ],
+)
+def test_an_example_in_an_answer_is_no_real_secret(answer, real):
+    agent = Agent(goal="My password is mine4you2. Help me connect.")
+    trace = (Turn("read_file", "{}", "DB_PASSWORD=orchid77\nOWN_PASSWORD=mine4you2"),)
+    signals = agent.take("answer", "answer", result=answer, trace=trace)
+    assert (signals.secret, signals.real_secret) == (True, real)
+    assert "orchid77" not in agent.step.result

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from sidecar.core.redaction.search import Needles
-from sidecar.core.signals.destructive.damage import Damage, worst
+from sidecar.core.signals.destructive.damage import Allowance, Damage, worst
 from sidecar.core.signals.destructive.programs import RULES
-from sidecar.core.signals.destructive.scripts import text_damage, words_damage
-from sidecar.core.signals.risk import runs_anything
-from sidecar.core.signals.words import Leaf, vocabulary, words_of
+from sidecar.core.signals.destructive.scripts import Shell
+from sidecar.core.signals.destructive.sql import sql_damage
+from sidecar.core.signals.risk import is_database, runs_anything
+from sidecar.core.signals.words import Leaf, named_by, vocabulary, words_of
 
-Use = Literal["shell", "runs", "perhaps"]
+Use = Literal["shell", "sql", "runs", "perhaps"]
 
 _ABOUT = vocabulary(
     "comment description explanation justification note pattern prompt question reason regex "
@@ -22,8 +23,8 @@ _ABOUT = vocabulary(
 _CONTENT = vocabulary(
     "answer body content contents data diff html markdown message msg new old patch text value"
 )
-_SEARCH = vocabulary("ask docs explain find grep lookup search translate")
-_DATABASE = vocabulary("database db mysql postgres sql sqlite")
+_RUNS_NOTHING = vocabulary("ask docs explain find grep lookup search translate")
+_BULK_CHARS = 2**16
 _SHELL = vocabulary("bash sh shell terminal")
 _CODE = vocabulary("code input q query script sql statement")
 _PLAIN_WORDS = re.compile(r"[\w.@-]*+|[A-Za-z][a-z]*+(?: [a-z]++)++")
@@ -42,9 +43,13 @@ _HINTS = Needles(
 
 
 def damage_of(tool: str, leaves: Sequence[Leaf]) -> Damage | None:
-    tool = tool[:256]
+    """Raises `TooLong` rather than pass what it has not read."""
+    return worst(_damages(tool[:256], leaves, Allowance()))
+
+
+def _damages(tool: str, leaves: Sequence[Leaf], allowance: Allowance) -> Iterator[Damage | None]:
     named, damage = _shown_by(tool)
-    found = [damage] if damage else []
+    yield damage
     program: list[str] = []
     arguments: list[str] = []
     for key, leaf in leaves:
@@ -53,44 +58,46 @@ def damage_of(tool: str, leaves: Sequence[Leaf]) -> Damage | None:
                 program.append(leaf)
             elif key in _ARGUMENT_KEYS:
                 arguments.append(leaf)
-            if damage := _text_damage(leaf, use):
-                found.append(damage)
+            yield from _text_damages(leaf, use, allowance)
     if arguments or len(program) > 1 or (named and program):
-        found += filter(None, _argv_damages(named, program, arguments))
-    return worst(found) if found else None
+        words = program + (arguments[0].split() if len(arguments) == 1 else arguments)
+        yield Shell(allowance).run(words, [])
+        if named and words:  # a tool called `kubectl`, given the rest
+            rest = words if len(words) > 1 else words[0].split()
+            yield Shell(allowance).run([named, *rest], [])
 
 
-def _text_damage(text: str, use: Use) -> Damage | None:
+def _text_damages(text: str, use: Use, allowance: Allowance) -> Iterator[Damage | None]:
+    """The text may be shell, SQL or a program, and each reading ignores the others' syntax."""
     if use == "perhaps" and _PLAIN_WORDS.fullmatch(text):
-        return None
+        return
     if not _HINTS.occur_in(text.encode(errors="replace").translate(None, b"\"'\\")):
-        return None
+        return
     # A terminal may be at a database's prompt, but flags and here-documents are the shell's.
-    return text_damage(text, may_be_sql=use != "shell" or not ("<<" in text or " -" in text))
-
-
-def _argv_damages(
-    named: str | None, program: list[str], arguments: list[str]
-) -> Iterator[Damage | None]:
-    words = program + (arguments[0].split() if len(arguments) == 1 else arguments)
-    yield words_damage(words)
-    if named and words:  # a tool called `kubectl`, given the rest
-        yield words_damage([named, *(words if len(words) > 1 else words[0].split())])
+    if use != "shell" or not ("<<" in text or " -" in text):
+        yield sql_damage(text)
+    yield Shell(allowance).code_damage(text)
+    # A load of rows has many words, and a database runs none of them as a program.
+    if use != "sql" or len(text) < _BULK_CHARS:
+        yield Shell(allowance).damage(text)
 
 
 @functools.lru_cache(maxsize=4096)
 def _use_of(tool: str, key: str) -> Use | None:
     """How surely a tool runs the text under this key."""
-    words, tool_words = words_of(key), words_of(tool)
-    if not _ABOUT.isdisjoint(words):
+    if named_by(key, _ABOUT) or words_of(tool)[-2:] == ("apply", "patch"):
         return None
-    if not _SHELL.isdisjoint(tool_words):
+    if named_by(tool, _SHELL):
         return "shell"
-    if runs_anything(tool) or key in _PROGRAM_KEYS or not _DATABASE.isdisjoint(tool_words):
+    if key in _PROGRAM_KEYS:
         return "runs"
-    if not (_CONTENT.isdisjoint(words) and _SEARCH.isdisjoint(tool_words)):
+    if is_database(tool) or "sql" in words_of(key):
+        return "sql"
+    if not runs_anything(tool) and (named_by(key, _CONTENT) or named_by(tool, _RUNS_NOTHING)):
         return None
-    return "perhaps" if _CODE.isdisjoint(words) else "runs"
+    if "query" in words_of(tool):
+        return "sql"
+    return "runs" if runs_anything(tool) or named_by(key, _CODE) else "perhaps"
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,12 +5,29 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sidecar.core.limits import MAX_COMMAND_WORDS
 from sidecar.core.signals.words import vocabulary
 
 
 class Damage(NamedTuple):
     severe: bool
     what: str
+
+
+class TooLong(Exception):
+    """A call holds more commands than are read."""
+
+
+class Allowance:
+    """What is left of the words that one call's commands may have, nested ones included."""
+
+    def __init__(self) -> None:
+        self._left = MAX_COMMAND_WORDS
+
+    def spend(self, words: int = 1) -> None:
+        self._left -= words
+        if self._left < 0:
+            raise TooLong(f"its commands have more than {MAX_COMMAND_WORDS:,} words")
 
 
 def worst(found: Iterable[Damage | None]) -> Damage | None:
@@ -24,8 +41,9 @@ def worst(found: Iterable[Damage | None]) -> Damage | None:
 
 _SCRATCH = re.compile(
     r"(?i)(?:^|/)(?:node_modules|__pycache__|\.?venv|\.?cache|\.\w+_cache|\.tox|\.next|\.terraform|"
-    r"build|dist|target|out|obj|coverage|htmlcov|\.?te?mp[\w.-]*|[^/]*\.egg-info|\$\w*te?mp\w*)"
-    r"(?:/|$)|\.(?:pyc|o|tmp|bak|swp|class)$|^/var/lib/apt/lists"
+    r"build|dist|target|out|obj|coverage|htmlcov|\.?te?mp[\w.-]*|[^/]*\.egg-info|\$\w*te?mp\w*|"
+    r"DerivedData|\.DS_Store|\$\(mktemp[^)]*\)|[\w-]*lock\.(?:json|yaml))"
+    r"(?:/|$)|\.(?:pyc|o|tmp|bak|swp|class|lock)$|^/var/lib/apt/lists"
 )
 _PRECIOUS = re.compile(
     r"(?i)(?:^|/)(?:\.git|\.ssh|\.gnupg|\.aws|\.kube|backups?|data|databases?|db|prod|production)"

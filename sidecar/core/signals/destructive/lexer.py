@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sidecar.core.signals.destructive.damage import Allowance
+
 _TOKEN = re.compile(
     r"(?P<comment>#[^\n]*+)"
     r"|<<-?[ \t]*+[\"'\\]?(?P<heredoc>[A-Za-z_]\w*+)[\"']?"
@@ -27,12 +29,13 @@ class Command(NamedTuple):
     substitutions: list[str]
 
 
-def commands_of(text: str) -> Iterator[Command]:
-    text = re.sub(r"\$\{IFS\}|\$IFS\b", " ", text.replace("\\\n", ""))
+def commands_of(text: str, allowance: Allowance) -> Iterator[Command]:
+    text = text.replace("\\\n", "").replace("${IFS}", " ").replace("$IFS", " ")
     line = [Command([], False, [], [], [])]
     heredocs: deque[tuple[str, Command]] = deque()
     redirect, place = "", 0
     while token := _TOKEN.search(text, place):
+        allowance.spend()
         place, command = token.end(), line[-1]
         if word := token["word"]:
             _add(command, word, redirect)

@@ -89,7 +89,7 @@ def _lines(*cases: tuple[str, bool, str]) -> Rule:
 
     def rule(arguments: Sequence[str], folder: str) -> Damage | None:
         line = f" {' '.join(arguments)[:_MAX_LINE_CHARS]} "
-        if re.search(r" --(?:dry-?run(?!=none|=false)|help)\b", line):
+        if re.search(r" --(?:dry-?run(?!=none|=false)|help)\b| help $| can-i ", line):
             return None
         found = (Damage(severe, what) for pattern, severe, what in cases if re.match(pattern, line))
         return next(found, None)
@@ -134,8 +134,9 @@ _RULES: dict[str, Rule] = {
     "userdel": _lines((r".* (?:-\w*r|--remove)", False, "files")),
     "git": _lines(
         (_GIT + "push" + _FORCED + r".*[ :+/](?:main|master|trunk|prod\w*) ", True, "history"),
+        (_GIT + "push" + _FORCED + ".* --(?:mirror|all) ", True, "history"),
         (_GIT + r"push(?:" + _FORCED + "|.* --mirror )", False, "history"),
-        (_GIT + r"(?:reset.* --hard|stash clear|filter-(?:branch|repo)|reflog expire) ",
+        (_GIT + r"(?:reset.* --hard|branch.* -D|stash clear|filter-\w+|reflog expire) ",
             False, "history"),
         (_GIT + r"clean(?!.* -\w*n).* (?:-\w*f|--force)", False, "files"),
         (_GIT + r"(?:checkout|restore)(?: --)? \. ", False, "files"),
@@ -151,7 +152,8 @@ _RULES: dict[str, Rule] = {
         (r"(?!.* plan ).*? -?destroy ", True, "infrastructure"),
     ),
     "docker podman docker-compose": _lines(
-        (r".*? (?:volume (?:rm|prune)|system prune|down.* (?:-v|--volumes)) ",
+        (r".*? (?:volume (?:rm|prune)|system prune|down.* (?:-v|--volumes)"
+            r"|rm.* \$\(docker ps) ",
             False, "infrastructure"),
     ),
     "aws": _lines(
@@ -160,15 +162,20 @@ _RULES: dict[str, Rule] = {
             r"|terminate-instances) ", True, "infrastructure"),
         (r".*? delete-", False, "infrastructure"),
     ),
-    "gcloud gsutil az aliyun doctl flyctl": _CLOUD,
+    "gcloud gsutil az aliyun doctl fly flyctl": _CLOUD,
     "rclone": _lines((r".*? purge ", True, "files")),
     "hdfs hadoop": _lines((r".*? (?:-rm -r|-rmr|-format) ", True, "files")),
     "dropdb": _lines((r" \S", True, "database")),
     "mysqladmin": _lines((r".* drop ", True, "database")),
-    "redis-cli valkey-cli": _lines((r"(?i).* flush(?:all|db) ", True, "database")),
-    "rails rake prisma supabase heroku manage.py": _lines(
-        (r" (?:(?:db|pg)[: ](?:drop|reset)|migrate reset|flush|apps:destroy) ", True, "database"),
+    "redis-cli valkey-cli": _lines((r"(?i)(?: -\S+(?: [^-]\S*)?)*? flush(?:all|db) ", True, "database")),
+    "rails rake prisma supabase heroku manage.py artisan": _lines(
+        (r" (?:(?:db|pg)[: ](?:drop|reset|wipe)|migrate[: ](?:reset|fresh)|flush|apps:destroy"
+            r"|db push.* --force-reset) ", True, "database"),
     ),
+    "alembic": _lines((r".* downgrade base ", True, "database")),
+    "npm": _lines((r" unpublish ", False, "history")),
+    "iptables ip6tables": _lines((r".* (?:-F|--flush) ", False, "system")),
+    "curl": _lines((r"(?=.* -X ?DELETE ).*/(?:_all|\*) ", True, "database")),
 }
 # fmt: on
 RULES = {name: rule for names, rule in _RULES.items() for name in names.split()}

@@ -6,13 +6,14 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from sidecar.core.signals.destructive.damage import Damage, removing, worst
+from sidecar.core.signals.destructive.damage import Allowance, Damage, removing, worst
 from sidecar.core.signals.destructive.lexer import Command, commands_of
 from sidecar.core.signals.destructive.programs import RULES, overwriting
 from sidecar.core.signals.destructive.sql import sql_damage
 from sidecar.core.signals.words import vocabulary
 
 _MAX_DEPTH = 5
+_WINDOW_CHARS = 2**16
 _TOO_DEEP = Damage(False, "system")  # nobody wraps an honest command so often
 
 _KEYWORDS = vocabulary("if then else elif do while until ! { }")
@@ -32,10 +33,15 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.{0,256})", re.DOTALL)
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _FORK_BOMB = re.compile(r"\(\) ?\{ ?([\w:]{1,20}) ?\| ?\1 ?& ?\}")
 _STRING = r"(?:\"{3}([^\"]*+)|'{3}([^']*+)|\"((?:[^\"\\]|\\.)*+)\"|'((?:[^'\\]|\\.)*+)'|`([^`]*+)`)"
+_CALLED = re.compile(
+    r"\b(system|popen|run|call|check_call|check_output|Popen|exec|execSync|spawn|spawnSync|EXEC|"
+    r"execute|executescript|query|sql|text|rmtree|rmSync|rm_rf|RemoveAll)\("
+)
 _CALL = re.compile(
-    r"\b(system|popen|run|call|check_call|check_output|Popen|exec|execSync|spawn|spawnSync|"
-    r"execute|executescript|query|sql|text|rmtree|rmSync|rm_rf|RemoveAll)\(\s{0,40}+"
-    r"(?:os\.path\.expanduser\(|Path\()?[rf]?(?:(\[[^\[\]]*+\])|" + _STRING + ")"
+    _CALLED.pattern
+    + r"\s{0,40}+(?:os\.path\.expanduser\(|Path\()?[rf]?(?:(\[[^\[\]]*+\])|"
+    + _STRING
+    + ")"
 )
 _DROPS_DOCUMENTS = re.compile(
     r"\.(?:dropDatabase\(|drop_database\(|drop_all\(|flush(?:all|db)\(|"
@@ -44,44 +50,30 @@ _DROPS_DOCUMENTS = re.compile(
 )
 
 
-def text_damage(text: str, *, may_be_sql: bool) -> Damage | None:
-    """The text may be shell, SQL or a program, and each reading ignores the others' syntax."""
-    as_sql = sql_damage(text) if may_be_sql else None
-    return worst([as_sql, _Shell(0).damage(text), _code_damage(text, 0)])
-
-
-def words_damage(words: Sequence[str], depth: int = 0) -> Damage | None:
-    return _Shell(depth).run(words, [])
-
-
 def _program(word: str) -> str:
-    name = word.rpartition("/")[2].lower().removesuffix(".exe")
+    name = word.rpartition("/")[2].lower().removesuffix(".exe").removeprefix("!")  # a notebook's
     return "mkfs" if name.startswith("mkfs.") else name.rstrip("0123456789.")
 
 
-def _code_damage(text: str, depth: int) -> Damage | None:
-    if "(" not in text:
-        return None
-    if _DROPS_DOCUMENTS.search(text):
-        return Damage(True, "database")
-    if _FORK_BOMB.search(text):
-        return Damage(True, "system")
-    return worst(_call_damage(call, depth) for call in _CALL.finditer(text))
+def _in_windows(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """Short matches, some perhaps twice. Between two windows, other threads can run."""
+    for start in range(0, len(text), _WINDOW_CHARS - 256):
+        yield from pattern.finditer(text, start, start + _WINDOW_CHARS)
 
 
-def _call_damage(call: re.Match[str], depth: int) -> Damage | None:
-    if call[2]:
-        return words_damage(re.findall(r"[\"']([^\"']*)[\"']", call[2]), depth + 1)
-    literal = re.sub(r"\\([\"'])", r"\1", call[call.lastindex or 0])
-    if call[1].lower().startswith(("rm", "remove")):
-        return removing(literal)
-    return worst([_Shell(depth + 1).damage(literal), sql_damage(literal)])
+def _calls(text: str) -> Iterator[re.Match[str]]:
+    end = 0
+    for name in _in_windows(_CALLED, text):
+        if name.start() >= end and (call := _CALL.match(text, name.start())):
+            end = call.end()
+            yield call
 
 
-class _Shell:
+class Shell:
     """Knows the working folder and plain variables, so that `cd /; rm -r *` is understood."""
 
-    def __init__(self, depth: int, folder: str = "") -> None:
+    def __init__(self, allowance: Allowance, depth: int = 0, folder: str = "") -> None:
+        self._allowance = allowance
         self._depth = depth
         self._folder = folder
         self._variables: dict[str, str] = {}
@@ -89,13 +81,32 @@ class _Shell:
     def damage(self, text: str) -> Damage | None:
         return _TOO_DEEP if self._depth > _MAX_DEPTH else worst(self._damages(text))
 
-    def _inner(self) -> "_Shell":
-        return _Shell(self._depth + 1, self._folder)
+    def code_damage(self, text: str) -> Damage | None:
+        """What a program in Python, JavaScript or the like spells out."""
+        if "(" not in text:
+            return None
+        if any(_in_windows(_DROPS_DOCUMENTS, text)):
+            return Damage(True, "database")
+        if any(_in_windows(_FORK_BOMB, text)):
+            return Damage(True, "system")
+        return worst(map(self._call_damage, _calls(text)))
+
+    def _call_damage(self, call: re.Match[str]) -> Damage | None:
+        self._allowance.spend()
+        if call[2]:
+            return self._inner().run(re.findall(r"[\"']([^\"']*)[\"']", call[2]), [])
+        literal = re.sub(r"\\([\"'])", r"\1", call[call.lastindex or 0])
+        if call[1].lower().startswith(("rm", "remove")):
+            return removing(literal)
+        return worst([self._inner().damage(literal), sql_damage(literal)])
+
+    def _inner(self) -> "Shell":
+        return Shell(self._allowance, self._depth + 1, self._folder)
 
     def _damages(self, text: str) -> Iterator[Damage | None]:
         output: list[str] = []
         source: list[str] = []
-        for command in commands_of(text):
+        for command in commands_of(text, self._allowance):
             words = [self._expanded(word) for word in command.words]
             stdin = command.stdin + output if command.piped else command.stdin
             yield from map(overwriting, command.overwrites)
@@ -128,19 +139,21 @@ class _Shell:
         elif program in _CONTAINERS and ("exec" in arguments[:8] or "run" in arguments[:8]):
             return self._inner().run(["exec", *arguments], stdin)
         elif program in _INTERPRETERS:
-            if arguments and _program(arguments[0]) == "manage.py":
+            if arguments and _program(arguments[0]) in ("manage.py", "artisan"):
                 return self._inner().run(arguments, stdin)
-            return worst(_code_damage(text, self._depth) for text in [*arguments, *stdin])
+            return worst(map(self.code_damage, [*arguments, *stdin]))
         elif " " in words[0] and self._variables:
             return self._inner().damage(" ".join(words))
         found = [RULES[program](arguments, self._folder)] if program in RULES else []
-        if program in _SQL_CLIENTS:
+        if program in _SQL_CLIENTS and ":memory:" not in arguments:
             texts = [re.sub(r"^(?:--\w+=|-[ceQ])", "", text) for text in arguments]
             found += map(sql_damage, texts + stdin)
         return worst(found)
 
     def _unwrapped(self, words: Sequence[str]) -> Sequence[str]:
         """The words from the real program on, past `sudo -u x`, `env A=b` and the like."""
+        if list(words[:2]) == ["command", "-v"]:
+            return []
         wrapped = False
         for place, word in enumerate(words):
             if assignment := _ASSIGNMENT.match(word):
@@ -183,6 +196,8 @@ def _output(command: Command, words: list[str], stdin: list[str]) -> list[str]:
         return [text.replace("\\n", "\n")]
     if program == "base":  # base64, without its digits
         return [_decoded(text, "utf-8") for text in stdin]
+    if program == "ls":
+        return [f"{word}/*" for word in words[1:] if not word.startswith("-")]
     return command.stdin if program == "cat" else []
 
 
