@@ -14,8 +14,9 @@ from sidecar.rollout.bound import Sessions, growth_needed, lower_bound, upper_bo
 from sidecar.store.records import LabelledStop, Record
 
 # 5% in all. The route through a random sample needs two bounds, and the direct route one.
-_DIRECT_ALPHA = 0.04
-_SAMPLE_ALPHA = 0.005
+_DIRECT_ALPHA = 0.03
+_SAMPLE_ALPHA = 0.018
+_STOPS_ALPHA = 0.002
 _PROOF_ALPHA = 0.01
 _MOST_GROWTH = 200  # times the traffic so far; beyond it, waiting is no advice
 _MOST_DRAWS = 2000
@@ -93,7 +94,7 @@ class FalseBlocks:
 
     @functools.cached_property
     def _stop_bound(self) -> float:
-        return upper_bound(self._stops, _SAMPLE_ALPHA)
+        return upper_bound(self._stops, _STOPS_ALPHA)
 
     @functools.cached_property
     def _sample(self) -> Sessions:

@@ -22,6 +22,11 @@ def orders_for(dossier: Dossier, status: Status, now: float) -> list[Order]:
     )
     if broken := next((s for s in (status, *status.earlier) if s.due == "roll_back"), None):
         return list(_roll_back(dossier, broken, order))
+    if status.inherits:
+        # Until an order names the heir, every later edit would inherit too, and skip its shadow.
+        why = f"in place of {', '.join(status.inherits)}, whose model is gone"
+        fields = {"version": status.version, "percent": status.percent, "why": why}
+        return [structs.replace(order, kind="promote", **fields)]
     if status.due != "promote":
         return []
     fields = {"version": status.version, "percent": status.next_percent, "why": _grounds(status)}
@@ -81,10 +86,10 @@ def _roll_back(dossier: Dossier, status: Status, order: Order) -> Iterator[Order
     ids = (status.version, *status.inherits)
     yield from (structs.replace(order, version=id, why=why) for id in ids)
     if status.version == dossier.deployment.version:
-        still = {each.version for each in status.earlier}
+        left_out = {each.version for each in status.earlier} | dossier.model_gone
         without = (each for each in dossier.orders if each.version not in ids)
         for earlier in standing_of(status.name, status.scope, without).enforcing:
-            if earlier.version not in still:
+            if earlier.version not in left_out:
                 fields = {"version": earlier.version, "percent": earlier.percent}
                 why = f"it takes over again from {status.version}"
                 yield structs.replace(order, kind="promote", why=why, **fields)

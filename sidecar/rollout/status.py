@@ -4,12 +4,11 @@ import functools
 import glob
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 
 from msgspec import structs
 from sqlalchemy import Connection, func, literal_column, select
 
-from sidecar.core.modes import EVERY, Order
+from sidecar.core.modes import Order, applies
 from sidecar.rollout.appraisal import Dossier, Status, appraise, shares_of
 from sidecar.store import audit
 from sidecar.store.case_runs import read_runs
@@ -55,8 +54,7 @@ def read_dossiers(connection: Connection, now: float, scope: str | None = None) 
     versions, runs = read_versions(connection, ids), read_runs(connection)
     records = read_records(connection, ids, now, scope)
     keys = [turn_key("announced", each, orders) for each, orders in policies]
-    for (each, _), own in zip(policies, running, strict=True):
-        keys += [_inherited_key(each, id) for id in own - {each.version}]
+    keys += [_inherited_key(each, id) for each, orders in policies for id in _older(each, orders)]
     happened = audit.times_of(connection, keys)
 
     dossiers = []
@@ -66,9 +64,11 @@ def read_dossiers(connection: Connection, now: float, scope: str | None = None) 
         mine = {id: records[each.scope, id] for id in own}
         gone = (
             id
-            for id in own - {each.version}
-            if id not in versions
-            or _still_gone(happened.get(_inherited_key(each, id)), mine[id], mine[each.version])
+            for id in _older(each, orders)
+            if (id in own and id not in versions)
+            or _still_gone(
+                happened.get(_inherited_key(each, id)), records[each.scope, id], mine[each.version]
+            )
         )
         dossiers.append(
             Dossier(
@@ -87,6 +87,10 @@ def read_dossiers(connection: Connection, now: float, scope: str | None = None) 
 def turn_key(what: str, deployment: Deployment, orders: Sequence[Order]) -> str:
     """The same in every process until the next order, so that a thing is done once in each turn."""
     return f"{what} {deployment.scope} {deployment.version} {orders[-1].id if orders else 0}"
+
+
+def _older(deployment: Deployment, orders: Sequence[Order]) -> set[str]:
+    return {each.version for each in orders if each.version} - {deployment.version}
 
 
 def _inherited_key(successor: Deployment, gone: str) -> str:
@@ -112,9 +116,9 @@ def _index(orders: list[Order]) -> Callable[[Deployment], list[Order]]:
             wide.append(order)
 
     def orders_of(deployment: Deployment) -> list[Order]:
-        here = [each for each in wide if fnmatchcase(deployment.scope, each.scope)]
-        here = sorted(here + named[deployment.scope], key=lambda each: each.id)
-        return [each for each in here if each.policy in (deployment.policy, EVERY)]
+        policy, scope = deployment.policy, deployment.scope
+        here = (each for each in wide + named[scope] if applies(each, policy, scope))
+        return sorted(here, key=lambda each: each.id)
 
     return orders_of
 

@@ -279,3 +279,32 @@ hour_tallies, day_tallies = (
     )
     for unit in ("hour", "day")
 )
+
+policy_sets = Table(
+    "policy_sets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("digest"),
+    _required("published_at", Moment),
+    _required("document"),  # JSON
+)
+
+# Every policy that was ever in a set.
+published_policies = Table(
+    "published_policies",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    _required("policy"),
+    Column("pinned", Text),
+    _required("rollout"),  # JSON
+    _required("whole"),  # JSON
+    _required("deciding"),  # JSON: the part that a version's id is a hash of
+)
+
+tenants = Table(
+    "tenants",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("role", Text, nullable=False, unique=True),
+    _required("fingerprint"),  # of its password
+)

@@ -278,15 +278,33 @@ def test_replayed_traffic_brings_its_time_and_its_evidence(log):
     assert log.look() == ["announced"]
 
 
-def test_a_successor_that_inherited_shows_as_enforcing_and_can_be_rolled_back(log):
-    old, new = version_of(body=QUESTION), version_of(body=QUESTION, model="m2")
+def inherit(log):
+    old, heir = version_of(body=QUESTION), version_of(body=QUESTION, model="m2")
     enforcing(log, old, stops=0)
-    log.load(new)
-    once = f"inherited default {old.id} {new.id}"
+    log.load(heir)
+    once = f"inherited default {old.id} {heir.id}"
     where = {"created_at": log.now, "scope": "default", "who": "test", "why": ""}
     log.run(audit.record, audit.Event(event="inherited", once=once, **where))
     status = log.status()
     assert (status.mode, status.percent, status.inherits) == ("enforce", 100, (old.id,))
-    log.label(log.add(new, "block", 9), "allow")
+    return heir
+
+
+def test_an_edit_after_an_inheritance_starts_in_shadow(log):
+    heir = inherit(log)
+    assert log.look() == ["promote"]
+    assert log.look() == []
+    log.load(version_of(body=QUESTION, model="m2", say="No."))
+    status = log.status()
+    assert (status.mode, [each.version for each in status.earlier]) == ("shadow", [heir.id])
+
+
+@pytest.mark.parametrize("looks", [0, 1])
+def test_an_heir_is_rolled_back_to_shadow_and_not_to_the_model_that_is_gone(log, looks):
+    heir = inherit(log)
+    for _ in range(looks):
+        log.look()
+    log.label(log.add(heir, "block", 9), "allow")
     assert set(log.look()) == {"roll_back"}
-    assert log.status().mode == "shadow"
+    assert log.look() == []
+    assert (log.status().mode, log.status().earlier) == ("shadow", ())
