@@ -1,6 +1,5 @@
 """`graygate console`."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -28,7 +27,7 @@ def console(
 
     The token is GRAYGATE_ADMIN_TOKEN. Without one, it prints a link that signs you in.
     """
-    from sidecar.console.admin import TOKEN_VARIABLE
+    from sidecar.console.admin import TOKEN_VARIABLE, token_in
     from sidecar.store.database import open_log
 
     set_up_logging(log_format)
@@ -36,7 +35,7 @@ def console(
     if db.startswith("sqlite"):
         with open_log(db, create=True):
             pass  # so that it may start before the proxy does
-    run_loop(serve_console(controlling, db, address, os.environ.get(TOKEN_VARIABLE), open))
+    run_loop(serve_console(controlling, db, address, token_in(TOKEN_VARIABLE), open))
 
 
 async def serve_console(

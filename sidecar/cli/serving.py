@@ -82,7 +82,7 @@ async def open_sidecar(
     import structlog
     from aiohttp import web
 
-    from sidecar.console.admin import TOKEN_VARIABLE, admin_routes, serve
+    from sidecar.console.admin import TOKEN_VARIABLE, admin_routes, serve, token_in
     from sidecar.console.checks import check_routes
     from sidecar.console.mount import Mount
     from sidecar.gate.control import Place
@@ -116,7 +116,7 @@ async def open_sidecar(
         if admin_address:
             app = web.Application()
             app.add_routes([*admin_routes(gate), *check_routes(gate)])
-            if (token := os.environ.get(TOKEN_VARIABLE)) and serving.policy_set is None:
+            if (token := token_in(TOKEN_VARIABLE)) and serving.policy_set is None:
                 Mount(app, serving.db, token)
             bound = await stack.enter_async_context(serve(app, *admin_address))
             structlog.get_logger().info("admin port open", address="{}:{}".format(*bound))

@@ -1,4 +1,4 @@
-"""The console's routes. Its code loads at the first visit, so a proxy that has none pays nothing."""
+"""The console's routes. Its code loads at the first visit, so start-up pays nothing for it."""
 
 import asyncio
 from typing import TYPE_CHECKING

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, or_, select
@@ -68,6 +69,8 @@ def read_events(
     if events:
         query = query.where(own.event.in_(events))
     rows = list(connection.execute(query.order_by(own.id.desc()).limit(count + 1)))
-    if len(rows) > count:
-        return rows[:count], rows[count - 1].id
-    return rows, floor if floor > 1 else None
+    more_before = rows[count - 1].id if len(rows) > count else floor if floor > 1 else None
+    applying = (
+        row for row in rows[:count] if scope in ("", row.scope) or fnmatchcase(scope, row.scope)
+    )
+    return list(applying), more_before

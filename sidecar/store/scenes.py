@@ -1,5 +1,6 @@
 """Steps with their verdicts and labels, as a person reads them."""
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -43,7 +44,8 @@ class Finding(Struct, frozen=True):
     @property
     def passages(self) -> list[str]:
         """What the judge objected to. The reason quotes the start of each, and of no other."""
-        answers = self.evidence.opinions[-1].answers.values() if self.evidence.opinions else ()
+        opinion = self.evidence.opinion
+        answers = opinion.answers.values() if opinion else ()
         quoted = (each.passage for each in answers if each.passage)
         return [each for each in quoted if f"“{each[:100]}" in (self.reason or "")]
 
@@ -114,11 +116,9 @@ def _urgency(finding: Finding) -> tuple[int, bool, str]:
 
 
 def _fitting(scenes: Sequence[Scene], room: int) -> list[str]:
-    ids = []
-    for scene in sorted(scenes, key=lambda each: each.size):
-        if (room := room - scene.size) >= 0:
-            ids.append(scene.id)
-    return ids
+    smallest_first = sorted(scenes, key=lambda each: each.size)
+    totals = itertools.accumulate(each.size for each in smallest_first)
+    return [each.id for each, total in zip(smallest_first, totals, strict=True) if total <= room]
 
 
 def steps_of_session(

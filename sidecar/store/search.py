@@ -57,6 +57,7 @@ def search(
     rows: list[Row[Any]] = []
     before, stretch = wanted.before or _END, max(FIRST_STRETCH, count)
     while True:
+        began = time.monotonic()
         sources = _sources(read, wanted, policies, before)
         length = max(stretch // len(sources), 1)
         ends = (each.with_only_columns(_log.id).offset(length - 1).limit(1) for each in sources)
@@ -69,9 +70,11 @@ def search(
         rows.sort(key=lambda row: row.id, reverse=True)
         if len(rows) >= count:
             return Found(rows[:count], rows[count - 1].id)
-        if not floor or time.monotonic() > deadline:
+        now = time.monotonic()
+        if not floor or now >= deadline:
             return Found(rows, floor or None)
-        before, stretch = floor, min(4 * stretch, LONGEST_STRETCH)
+        in_time = int(stretch * (deadline - now) / (now - began + 1e-6))
+        before, stretch = floor, max(min(4 * stretch, in_time, LONGEST_STRETCH), FIRST_STRETCH)
 
 
 def time_of(id: str) -> float:

@@ -13,6 +13,7 @@ from sidecar.store.overview import read_minutes
 from sidecar.store.records import HOUR, read_hours
 
 FLAGGED = ("block", "error", "review", "skipped")
+_FEWEST_BARS = 20
 
 
 class Range(NamedTuple):
@@ -23,7 +24,7 @@ class Range(NamedTuple):
 
 
 RANGES = {
-    "1h": Range(60, 60, 600, "%H:%M"),
+    "1h": Range(60, 60, 300, "%H:%M"),
     "24h": Range(24, HOUR, 3 * HOUR, "%H:%M"),
     "7d": Range(56, 3 * HOUR, 24 * HOUR, "%b %d"),
     "30d": Range(60, 12 * HOUR, 120 * HOUR, "%b %d"),
@@ -60,7 +61,11 @@ def chart_for(visit: Visit, versions: Collection[str] | None = None) -> Chart:
             return chart_of(name, hours, visit.now)
     start = _start("1h", visit.now)
     since, minutes = read_minutes(visit.connection, start, visit.scope, versions)
-    return chart_of("1h", minutes, visit.now, since if since > start else None)
+    chart = chart_of("1h", minutes, visit.now, since if since > start else None)
+    if not chosen:
+        before_traffic = int(min(minutes, default=start) - start) // 60
+        del chart.bars[: min(before_traffic, len(chart.bars) - _FEWEST_BARS)]
+    return chart
 
 
 def chart_of(

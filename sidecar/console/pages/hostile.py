@@ -99,8 +99,9 @@ def _grow(text: str, at: int, before: Sequence[str], after: Sequence[str]) -> tu
 
 
 def excerpt(text: str, passages: Sequence[str], room: int, start: int | None = None) -> list[Piece]:
-    """About `room` characters: from `start`, or else the opening and what surrounds each passage."""
-    distinct = list(dict.fromkeys(passages))[:_MOST_PASSAGES]
+    """About `room` characters: from `start`, or else the opening and around each passage."""
+    parts = (part for each in passages for part in each.split(" … ") if part)  # as judges join them
+    distinct = list(dict.fromkeys(parts))[:_MOST_PASSAGES]
     marks = _merged([span for each in distinct if (span := locate(text, each))], 0)
     if start is not None:
         shown = [Span(start, start + room)]

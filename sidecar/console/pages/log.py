@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, structs
 
 from sidecar.console.pages.policies import notices_of
 from sidecar.console.pages.visit import Missing, Page, Visit
+from sidecar.core.errors import Refusal
 from sidecar.rollout.status import read_status
 from sidecar.store.backlog import id_floor
 from sidecar.store.deployments import read_versions
@@ -26,10 +27,6 @@ EVENTS = {
     "holds": ("held", "approved", "denied", "admitted"),
     "changes": ("loaded", "removed", "published", "accepted", "fitted"),
 }
-
-
-class _Until(Struct):
-    until: datetime | None = None
 
 
 class _Timeline(Struct):
@@ -54,9 +51,8 @@ class _Trail(Struct):
 
 def log(visit: Visit) -> Page:
     wanted = visit.read(Wanted)
-    if not wanted.before and (until := visit.read(_Until).until):
-        at = until.replace(tzinfo=until.tzinfo or UTC).timestamp()
-        wanted = structs.replace(wanted, before=id_floor(min(max(at, 0), visit.now + 86400)))
+    if not wanted.before and (until := visit.fields.get("until")):
+        wanted = structs.replace(wanted, before=id_floor(min(_time_in(until), visit.now)))
     found = search(visit.connection, wanted, ROWS)
     scenes = read_scenes(visit.connection, {step_of(row.id) for row in found.rows}, _LISTED_CHARS)
     findings = {each.id: (scene, each) for scene in scenes.values() for each in scene.findings}
@@ -72,6 +68,14 @@ def log(visit: Visit) -> Page:
             "searched_to": cut_short and time_of(cut_short),
         },
     )
+
+
+def _time_in(text: str) -> float:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError as error:
+        raise Refusal("`until` takes a time such as 2027-01-31T14:00") from error
+    return max(time.replace(tzinfo=time.tzinfo or UTC).timestamp(), 0)
 
 
 def session(visit: Visit) -> Page:

@@ -60,6 +60,7 @@ PATIENCE_SECONDS = 20
 
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _OWN_PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
+_FORCE_ADVICE = re.compile(r"[;\s]+add --force.*", re.IGNORECASE)  # for the command line
 _NAME_CHARS = 60
 
 
@@ -158,7 +159,8 @@ async def _answer(acts: bool, work: Awaitable[str | Said]) -> web.Response:
         async with asyncio.timeout(PATIENCE_SECONDS):
             answer = await work
     except Unproven as refusal:
-        return web.json_response({"error": str(refusal), "unproven": True}, status=409)
+        lacking = _FORCE_ADVICE.sub("", str(refusal))
+        return web.json_response({"error": lacking, "unproven": True}, status=409)
     except Refusal as refusal:
         return _trouble(acts, 404 if isinstance(refusal, Missing) else 400, str(refusal))
     except _Unmigrated:

@@ -113,9 +113,8 @@ def changes_of(rows: Sequence[Row[Any]], version: Version, tried: Version) -> li
     changes = []
     for row in rows if new != old else ():
         evidence = evidence_from(row.evidence)
-        if not evidence.opinions:
+        if not (opinion := evidence.opinion):
             continue
-        opinion = evidence.opinions[-1]
         scores = question_scores(version, opinion).values()
         if any(low <= score < high for score in scores for low, high in moves):
             coverage = row.coverage / opinion.coverage if opinion.coverage else 1.0

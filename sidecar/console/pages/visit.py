@@ -47,7 +47,7 @@ class Visit:
             raise Refusal(str(error).replace("`$.", "`")) from error
 
     def link(self, path: str, /, **fields: object) -> str:
-        """Links are relative, so that the console works under any prefix. The scope carries over."""
+        """Relative, so that the console works under any prefix. The scope carries over."""
         given = {"scope": self.scope} | fields
         query = urlencode({name: value for name, value in given.items() if value})
         return (path or "./") + (f"?{query}" if query else "")

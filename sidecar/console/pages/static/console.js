@@ -108,7 +108,7 @@ function select(step) {
 
 document.addEventListener("keydown", (event) => {
   const typing = event.target.matches("input:not([type=range]), select");
-  if (event.key === "Escape" && typing) event.target.blur();
+  if (event.key === "Escape") event.target.blur();
   if (typing || event.ctrlKey || event.metaKey || event.altKey || one("dialog[open]")) return;
   if (event.key === "j" || event.key === "k") return select(event.key === "j" ? 1 : -1);
   const item = document.activeElement.closest("[data-item]");

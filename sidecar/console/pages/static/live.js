@@ -50,22 +50,23 @@ function inUse(part) {
 export async function refresh({ asked = false } = {}) {
   const [turn, began] = [++latest, performance.now()];
   clearTimeout(timer);
-  let trouble = "";
+  let [state, look] = ["Live", ""];
   try {
     const page = await fetchPage(location.href, AbortSignal.timeout(30000));
     if (turn !== latest) return;
     for (const part of all("[data-live]")) {
       const fresh = page.getElementById(part.id);
-      if (fresh && !fresh.isEqualNode(part) && (asked || !inUse(part))) swap(part, fresh);
+      if (!fresh || fresh.isEqualNode(part)) continue;
+      if (asked || !inUse(part)) swap(part, fresh);
+      else [state, look] = ["Paused while you read", "paused"];
     }
   } catch (error) {
-    trouble = error.message;
+    [state, look] = [`Not updating. ${error.message}`, "bad"];
   }
   if (turn !== latest) return;
   const pulse = one("#pulse");
-  const state = trouble ? `Not updating. ${trouble}` : "Live";
   if (pulse.textContent !== state) pulse.textContent = state;
-  pulse.className = trouble ? "bad" : "";
+  pulse.className = look;
   settle(performance.now() - began);
 }
 
