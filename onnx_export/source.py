@@ -16,7 +16,7 @@ PINS = {
 }
 
 _LANGUAGE_MODEL_FILES = ("*.json", "*.jinja", "*.model", "merges.txt")
-_BUILT_GRAPH = "genai_config.json"  # beside a graph from the onnxruntime-genai builder
+BUILT = "genai_config.json"  # beside a graph from the onnxruntime-genai builder
 
 
 class Source(NamedTuple):
@@ -36,7 +36,7 @@ def find_source(checkpoint: str, revision: str | None = None) -> Source:
     if folder.is_dir():
         if revision:
             raise Refusal(f"--revision is for a hub id, and {checkpoint} is a folder")
-        if not any((folder / name).exists() for name in (CONFIG, "config.json", _BUILT_GRAPH)):
+        if not any((folder / name).exists() for name in (CONFIG, "config.json", BUILT)):
             raise Refusal(f"{folder} is not a checkpoint: it has no {CONFIG} and no config.json")
         return Source(folder, folder.resolve().name, None)
     if folder.exists() or checkpoint.count("/") != 1 or checkpoint.startswith((".", "/", "~")):
@@ -52,13 +52,11 @@ def _download(repository: str, revision: str | None) -> Source:
         return Path(snapshot_download(repository, revision=at, allow_patterns=list(patterns)))
 
     try:
-        folder = fetch(
-            revision or PINS.get(repository.lower()), CONFIG, "config.json", _BUILT_GRAPH
-        )
+        folder = fetch(revision or PINS.get(repository.lower()), CONFIG, "config.json", BUILT)
         if (folder / CONFIG).exists():
             fetch(folder.name, *DESCRIPTIONS, WEIGHTS)
         else:
-            weights = "*.onnx*" if (folder / _BUILT_GRAPH).exists() else "*.safetensors"
+            weights = "*.onnx*" if (folder / BUILT).exists() else "*.safetensors"
             fetch(folder.name, *_LANGUAGE_MODEL_FILES, weights)
     except (OSError, ValueError) as error:
         raise Refusal(

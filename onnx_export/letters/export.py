@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from onnx_export.laya.fidelity import Error
 from onnx_export.laya.samples import sample_asks
 from onnx_export.letters.layout import read_settings
+from onnx_export.source import BUILT
 from sidecar.core.errors import Refusal
 from sidecar.core.questions import Probabilities
 from sidecar.judges.base import Ask, JudgeFailure
@@ -25,7 +26,6 @@ from sidecar.judges.letters.runtime import LetterRuntime, read_out
 from sidecar.judges.letters.settings import TOKENIZER, Settings
 from sidecar.judges.sessions import on_device
 
-BUILT = "genai_config.json"
 GRAPHS = {"cpu": "fp32/model.onnx", "cuda": "fp16/model.onnx"}
 ALLOWED = Error(mean=0.01, largest=0.05)
 SAMPLES = 4

@@ -18,6 +18,14 @@ class StateTooLong(JudgeFailure):
     """The state does not fit the model, and cutting it would hide text from the judge."""
 
 
+class UnfitQuestion(JudgeFailure):
+    """The question has too many options for the model, or is not one that it was tuned on."""
+
+
+class JudgeBusy(JudgeFailure):
+    """The judge cannot take the job now, and may later."""
+
+
 class Judge(Protocol):
     """Building one is cheap and loads nothing; `start` does the work."""
 

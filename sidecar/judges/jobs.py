@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.core.questions import Question, Reading
 from sidecar.core.step import Step
-from sidecar.judges.base import JudgeFailure, State
+from sidecar.judges.base import State
 
 # However large the step, no read takes longer than these.
 LONGEST_URGENT_SECONDS = 60.0
@@ -51,11 +51,3 @@ class JobRunner(ABC):
 
     async def ask(self, state: State, questions: Sequence[Question]) -> Reading:
         return await self.run(Job(questions=tuple(questions), state=state))
-
-
-class JudgeBusy(JudgeFailure):
-    """The judge cannot take the job now, and may later."""
-
-
-class UnknownQuestion(JudgeFailure):
-    """A tuned model was asked something that it was not tuned on."""

@@ -20,8 +20,8 @@ from sidecar.core.errors import Refusal
 from sidecar.core.limits import MAX_BODY_BYTES
 from sidecar.core.questions import Reading
 from sidecar.judges import wire
-from sidecar.judges.base import JudgeFailure, StateTooLong
-from sidecar.judges.jobs import Job, JudgeBusy, UnknownQuestion
+from sidecar.judges.base import JudgeBusy, JudgeFailure, StateTooLong, UnfitQuestion
+from sidecar.judges.jobs import Job
 from sidecar.judges.local.judge import LocalJudge
 
 MAX_QUESTIONS = 64
@@ -44,7 +44,7 @@ class _Invalid(JudgeFailure):
 
 _ERRORS: dict[type[JudgeFailure], tuple[int, str]] = {
     _Invalid: (422, "invalid_request"),
-    UnknownQuestion: (422, "unknown_question"),
+    UnfitQuestion: (422, "unfit_question"),
     StateTooLong: (400, wire.TOO_LONG),
     JudgeBusy: (529, "overloaded"),
 }

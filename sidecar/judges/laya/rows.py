@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sidecar.core.questions import Question
-from sidecar.judges.base import Ask, JudgeFailure, StateTooLong
+from sidecar.judges.base import Ask, StateTooLong, UnfitQuestion
 from sidecar.judges.laya.settings import QUESTION_TYPES, Settings
 from sidecar.judges.notices import warn
 from sidecar.judges.tokens import PlainTokenizer
@@ -69,7 +69,7 @@ class Rows:
         tokens.append(settings.sep)
         merged = len(set(map(tuple, options))) < len(set(map(tuple, whole[1:])))
         if merged or len(tokens) >= settings.max_len:
-            raise JudgeFailure(
+            raise UnfitQuestion(
                 f"{len(options)} options do not fit this model's {settings.head_max_len} tokens "
                 "for a question; give fewer, or ones that differ in their first words"
             )

@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from sidecar.core.errors import Refusal
 from sidecar.core.questions import Question
-from sidecar.judges.base import JudgeFailure, State
+from sidecar.judges.base import State, UnfitQuestion
 from sidecar.judges.letters.settings import Settings
 from sidecar.judges.tokens import PlainTokenizer
 from sidecar.judges.views.general import state_text
@@ -56,7 +56,7 @@ class Prompts:
     def _ending(self, question: Question) -> Ending:
         count = len(question.options)
         if count > len(self._letters):
-            raise JudgeFailure(f"this model takes {len(self._letters)} options, and not {count}")
+            raise UnfitQuestion(f"this model takes {len(self._letters)} options, and not {count}")
         order = -1 if question.type == "noul" and self.layout.true_first else 1
         options = [
             {"letter": letter.strip(), "label": option.label, "description": option.description}

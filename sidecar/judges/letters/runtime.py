@@ -1,5 +1,7 @@
 """A loaded letter bundle. A state is read once, however many questions follow it."""
 
+import contextlib
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidecar.core.questions import Probabilities, Question
-from sidecar.judges.base import Ask, Device, StateTooLong
+from sidecar.judges.base import Ask, Device, State, StateTooLong
 from sidecar.judges.bundle import Bundle
 from sidecar.judges.laya.runtime import softmax
 from sidecar.judges.letters.decoder import Decoder, Memory
@@ -23,6 +25,7 @@ class LetterRuntime:
     def __init__(self, prompts: Prompts, decoder: Decoder) -> None:
         self._prompts = prompts
         self._decoder = decoder
+        self._empty_start = len(prompts.start(""))
 
     @classmethod
     def load(cls, bundle: Bundle, device: Device) -> Self:
@@ -55,11 +58,15 @@ class LetterRuntime:
         return [answers[index] for index in range(len(asks))]
 
     def room(self, question: Question) -> int:
-        # A layout may write a state at more length than its JSON, as by numbering arrays.
-        return (self._longest_start(question) - len(self._prompts.start(""))) * 7 // 8
+        return self._longest_start(question) - self._empty_start
 
     def count_tokens(self, text: str) -> int:
-        return len(self._prompts.encode(text))
+        """As the layout writes it, which can be far longer than its JSON: it may number arrays."""
+        state: State = text
+        if text.startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                state = json.loads(text)
+        return len(self._prompts.start(state)) - self._empty_start
 
     def _longest_start(self, question: Question) -> int:
         longest = max(len(ending.tokens) for ending in self._prompts.endings(question))

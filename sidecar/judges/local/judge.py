@@ -13,9 +13,9 @@ import structlog
 
 from sidecar.core.errors import Refusal
 from sidecar.core.questions import Reading
-from sidecar.judges.base import Device, JudgeFailure
+from sidecar.judges.base import Device, JudgeBusy, JudgeFailure
 from sidecar.judges.bundle import Bundle
-from sidecar.judges.jobs import Job, JobRunner, JudgeBusy
+from sidecar.judges.jobs import Job, JobRunner
 from sidecar.judges.local import messages
 from sidecar.judges.local.messages import Cancel, Done, Failed, Ready, Refused, Submit, Warned
 
@@ -164,9 +164,7 @@ class LocalJudge(JobRunner):
             await self._stop(report.reason if isinstance(report, Refused) else died)
             raise Refusal(self._down_reason)
         if report.model != self.model:
-            why = (
-                "a judge's bundle was replaced; restart Graygate to give its policies new versions"
-            )
+            why = "a judge's bundle was replaced; restart Graygate for new policy versions"
             log.error(why, model=self.model, now=report.model)
         self.provider = report.provider
         self._expected_seconds = 0.0

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from sidecar.core.questions import Reading
-from sidecar.judges.base import JudgeFailure, StateTooLong
-from sidecar.judges.jobs import Job, JudgeBusy, UnknownQuestion
+from sidecar.judges.base import JudgeBusy, JudgeFailure, StateTooLong, UnfitQuestion
+from sidecar.judges.jobs import Job
 
-_FAILURES = {kind.__name__: kind for kind in (JudgeBusy, StateTooLong, UnknownQuestion)}
+_FAILURES = {kind.__name__: kind for kind in (JudgeBusy, StateTooLong, UnfitQuestion)}
 
 
 class Submit(Struct, tag=True):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar.core.questions import Answer, Probabilities, Question, Reading
-from sidecar.judges.base import Ask, Runtime, StateTooLong
-from sidecar.judges.jobs import Job, UnknownQuestion
+from sidecar.judges.base import Ask, Runtime, StateTooLong, UnfitQuestion
+from sidecar.judges.jobs import Job
 from sidecar.judges.views.base import Budget, Passage, Shown, View
 from sidecar.judges.views.general import general_view, state_text
 
@@ -72,7 +72,7 @@ class Planner:
         for question in dict.fromkeys(questions):
             view = general_view if self._views is None else self._views.get(question)
             if view is None:
-                raise UnknownQuestion(
+                raise UnfitQuestion(
                     f"{self._model} is tuned, and answers only its own questions, word for word"
                 )
             grouped.setdefault(view, []).append(question)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sidecar.core.questions import Probabilities
-from sidecar.judges.base import JudgeFailure, Runtime
+from sidecar.judges.base import JudgeBusy, JudgeFailure, Runtime, StateTooLong
 from sidecar.judges.jobs import Job
 from sidecar.judges.local.messages import Done, Failed, Report, Working
 from sidecar.judges.local.plans import Plan, Planner, Row
@@ -178,11 +178,11 @@ class Scheduler:
         allowed = ticket.job.longest_seconds
         hopeless = ticket.own_seconds * ticket.cost > 2 * allowed * ticket.spent > 0
         if hopeless and ticket.own_seconds > _TRIAL_SECONDS:
-            raise JudgeFailure(f"this judge cannot read so long a step in {allowed:.0f} s")
+            raise StateTooLong(f"this judge cannot read so long a step in {allowed:.0f} s")
         if ticket.job.urgent and self._pace:
             allowed = SHORTEST_DEADLINE_SECONDS + _SLACK * ticket.cost * self._pace
             if self._clock() - ticket.arrived > allowed:
-                raise JudgeFailure(f"the judge is overloaded: no answer in {allowed:.0f} s")
+                raise JudgeBusy(f"the judge is overloaded: no answer in {allowed:.0f} s")
 
     def _run(self, batch: Batch) -> None:
         rows = {row.key: row for _, taken in batch for row in taken}

@@ -16,6 +16,8 @@ from sidecar.judges.base import Ask, JudgeFailure, StateTooLong
 from sidecar.judges.letters import decoder
 from sidecar.judges.letters.prompts import Prompts
 from sidecar.judges.letters.runtime import LetterRuntime
+from sidecar.judges.views.base import Budget
+from sidecar.judges.views.general import general_view
 from tests.support.gpu import need_gpu
 from tests.support.judges import NOUL, QUESTIONS, genai_script, small_language_model, started
 from tests.support.laya import as_request
@@ -95,6 +97,13 @@ async def test_a_long_result_is_judged_in_passages(bundle):
         reading = await judge.read(step, QUESTIONS)
     assert [len(answers) > 1 for answers in reading.answers] == [True] * 3
     assert reading.answers[0][-1].passage.endswith("The end.")
+
+
+def test_a_state_is_measured_as_the_layout_writes_it(runtime):
+    """Decider numbers the items of an array, which makes it several times as long as its JSON."""
+    step = Step(gate="request", tool="delete", arguments={"ids": list(range(250))})
+    shown = general_view(step, None, Budget(runtime.room(NOUL), runtime.count_tokens))
+    assert runtime.answer([Ask(state, NOUL) for state, _ in shown.passages])
 
 
 def test_control_tokens_in_a_state_or_a_question_stay_text(built, tmp_path):
