@@ -16,3 +16,13 @@ if ! dpkg -s $packages >/dev/null 2>&1; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages
 fi
+
+# It stands in for the Dockerfile's base, which a machine without a registry cannot pull.
+if [ ! -f .tools/base-image.tar ]; then
+    root=$(mktemp -d)
+    debootstrap --variant=minbase --include=python3-venv,netbase bookworm "$root" >/dev/null
+    chmod 755 "$root"
+    tar -C "$root" --exclude='./dev/*' --exclude='*.deb' -cf .tools/base-image.draft .
+    mv .tools/base-image.draft .tools/base-image.tar
+    rm -rf --one-file-system "$root"
+fi

@@ -15,7 +15,7 @@ from sidecar.store.catalogue import read_digests, read_sets
 from sidecar.store.logbook import Logbook
 from sidecar.store.outage import Outage
 
-POLL_SECONDS = 1.0
+POLL_SECONDS = 1.5
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sidecar.injector import names
 from sidecar.injector.names import Json
-from sidecar.injector.pods import items
+from sidecar.injector.pods import items, section
 from sidecar.injector.settings import Settings, Tuning
 
 PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
@@ -31,6 +31,7 @@ API_SERVER = (
 _SET_BY_US = {*PROXY_VARIABLES, *BYPASS_VARIABLES, *CA_VARIABLES, "NODE_USE_ENV_PROXY"}
 _SET_ASIDE = "GRAYGATE_OWN_"
 _SYSTEM_BUNDLES = (
+    names.TRUST_BUNDLE,
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/ssl/cert.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -139,14 +140,30 @@ class Roots(NamedTuple):
     out_of_reach: list[str]
 
 
-def own_roots(agents: list[Json]) -> Roots:
+def _is_readable(volume: Json, spec: Json) -> bool:
+    """By another uid, before the agent's init containers have run."""
+    source = volume.get("configMap") or volume.get("secret") or volume.get("projected")
+    if not source:
+        return "hostPath" in volume or "csi" in volume
+    return bool(source.get("defaultMode", 0o644) & 0o004) or "fsGroup" in section(
+        spec, "securityContext"
+    )
+
+
+def own_roots(agents: list[Json], spec: Json) -> Roots:
     roots = Roots([], [])
+    readable = {each["name"] for each in items(spec, "volumes") if _is_readable(each, spec)}
     for agent in agents:
         mounts = sorted(items(agent, "volumeMounts"), key=lambda each: -len(each["mountPath"]))
         for variable in _given(agent, CA_VARIABLES):
             path = PurePosixPath(variable.get("value", ""))
             mount = next((each for each in mounts if path.is_relative_to(each["mountPath"])), None)
-            if mount and "$(" not in str(path) and "subPathExpr" not in mount:
+            if (
+                mount
+                and mount["name"] in readable
+                and "$(" not in str(path)
+                and "subPathExpr" not in mount
+            ):
                 found = (mount, path.relative_to(mount["mountPath"]))
                 roots.mounted.extend([] if found in roots.mounted else [found])
             elif str(path) not in _SYSTEM_BUNDLES:

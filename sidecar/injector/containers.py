@@ -119,8 +119,9 @@ def roots_merger(settings: Settings, roots: Roots) -> Json:
     mounts = [{"name": _FLEET_ROOTS}, *(mount for mount, _ in roots.mounted)]
     files = [PurePosixPath(names.BUNDLE), *(path for _, path in roots.mounted)]
     places = [_ROOTS_FOLDER / str(number) for number in range(len(mounts))]
+    script = f'for each; do cat "$each"; echo; done > {names.TRUST_BUNDLE}'
     return _container(names.ROOTS, settings) | {
-        "command": ["sh", "-c", f'awk 1 "$@" > {names.TRUST_BUNDLE}', "merge"],
+        "command": ["sh", "-c", script, "merge"],
         "args": [str(place / file) for place, file in zip(places, files, strict=True)],
         "volumeMounts": [
             {"name": names.TRUST, "mountPath": names.TRUST_FOLDER},

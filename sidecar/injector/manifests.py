@@ -33,6 +33,8 @@ _TAG = "tag:yaml.org,2002:"
 class _Loader(yaml.CSafeLoader):
     """Reads as kubectl does: dates, `=` and `22:22` are text."""
 
+    bool_values: ClassVar[dict[str, bool]] = yaml.SafeLoader.bool_values | {"y": True, "n": False}
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [
             (tag, re.compile("(?!.*:)" + pattern.pattern, pattern.flags))
@@ -48,8 +50,9 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-# Text that kubectl would take for a boolean or a number needs its quotes.
-_Dumper.add_implicit_resolver(_TAG + "bool", re.compile(r"[yYnN]$"), None)
+# These are booleans and numbers to kubectl, and not to PyYAML. As text, they need quotes.
+for _each in (_Loader, _Dumper):
+    _each.add_implicit_resolver(_TAG + "bool", re.compile(r"[yYnN]$"), list("yYnN"))
 _Dumper.add_implicit_resolver(
     _TAG + "float", re.compile(r"[-+]?(0o)?[\d_.]+([eE][-+]?\d+)?$"), None
 )
@@ -85,7 +88,7 @@ class Manifests:
         title = kind
         try:
             metadata = section(document, "metadata")
-            name = metadata.get("name") or metadata.get("generateName", "").rstrip("-")
+            name = metadata.get("name") or metadata.get("generateName", "unnamed").rstrip("-")
             title, namespace = f"{kind} {name}", metadata.get("namespace") or self._namespace
             return _changed_at(
                 document, _TEMPLATE_PATHS[kind], lambda pod: self._pod(pod, namespace, name, title)

@@ -60,12 +60,12 @@ def _fitted(tuning: Tuning, spec: Json, annotations: Json) -> tuple[Tuning, list
     if pods.is_guaranteed(spec):
         limits = {"cpu_request": tuning.cpu_limit, "memory_request": tuning.memory_limit}
         tuning = structs.replace(tuning, **limits)
-    unread = agent.own_roots(agents).out_of_reach
+    unread = agent.own_roots(agents, spec).out_of_reach
     if unread and tuning.open_hosts and names.PREFIX + "open-hosts" not in annotations:
         tuning = structs.replace(tuning, open_hosts=())
         warnings.append(
-            f"HTTPS passes unseen, because {unread[0]} names a file that is in no volume; "
-            f"mount it, or annotate {names.PREFIX}open-hosts to replace it"
+            f"HTTPS passes unseen, because {unread[0]} names a file that the sidecar cannot read; "
+            f"mount it from a ConfigMap, or annotate {names.PREFIX}open-hosts to replace it"
         )
     bypassed = dict.fromkeys(host for each in agents for host in agent.own_bypass(each))
     if bypassed and tuning.intercept != "redirect":
@@ -77,7 +77,7 @@ def _with_sidecar(
     spec: Json, settings: Settings, tuning: Tuning, workload: str, stamp: str
 ) -> Json:
     agents = _agents(spec, tuning)
-    roots = agent.own_roots(agents)
+    roots = agent.own_roots(agents, spec)
     ours = [containers.roots_merger(settings, roots)] if roots.mounted else []
     ours.append(containers.sidecar(settings, tuning, workload, stamp, agent.company_proxy(agents)))
     if tuning.intercept == "redirect":  # after the sidecar, so that it never leads to a dead port

@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback. It has no kubelet, so no container runs by itself."""
+"""A real Kubernetes control plane on loopback. With no kubelet, no container runs by itself."""
 
 import os
 import ssl
@@ -11,7 +11,7 @@ import yaml
 from tests.support.programs import eventually, free_port, need
 
 CHART = Path(__file__).parents[2] / "k8s"
-_CONTROLLERS = "cronjob,deployment,job,namespace,replicaset,root-ca-cert-publisher,serviceaccount"
+_CONTROLLERS = "deployment,job,replicaset,root-ca-cert-publisher,serviceaccount"
 
 
 class Cluster:
@@ -61,7 +61,7 @@ class Cluster:
             f" --service-cluster-ip-range 127.{1 + self.port // 256 % 250}.{self.port % 256}.0/24"
             " --endpoint-reconciler-type none --tls-cert-file server.crt"
             " --tls-private-key-file server.key --token-auth-file tokens --authorization-mode RBAC"
-            f" --service-account-issuer {server} --service-account-key-file server.key"
+            f" --service-account-issuer {server} --service-account-key-file server.crt"
             " --service-account-signing-key-file server.key"
         )
         self.api = httpx.Client(
@@ -74,7 +74,8 @@ class Cluster:
         eventually(self._is_ready, 120)
         self._launch(
             "kube-controller-manager --kubeconfig kubeconfig --secure-port 0 --leader-elect=false"
-            f" --root-ca-file server.crt --flex-volume-plugin-dir plugins --controllers {_CONTROLLERS}"
+            " --root-ca-file server.crt --flex-volume-plugin-dir plugins"
+            f" --controllers {_CONTROLLERS}"
         )
 
     def _openssl(self, arguments):
@@ -114,7 +115,6 @@ class Cluster:
         group = {
             "deployments": "apis/apps/v1",
             "jobs": "apis/batch/v1",
-            "cronjobs": "apis/batch/v1",
         }
         scope = f"namespaces/{namespace}/" if namespace else ""
         return f"/{group.get(resource, 'api/v1')}/{scope}{resource}/{name}".rstrip("/")

@@ -84,4 +84,5 @@ def require_passwords(postgres):
     rules = postgres.folder / "data" / "pg_hba.conf"
     rules.write_text(
         "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        "local all all scram-sha-256\n"
     )

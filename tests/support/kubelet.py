@@ -143,7 +143,8 @@ class RunningPod:
         added = ["dac_read_search", *security.get("capabilities", {}).get("add", [])]
         rights = ",".join(["-all", *(f"+{each.lower()}" for each in added)])
         uid = security["runAsUser"]
-        drop = f"setpriv --reuid {uid} --regid {uid} --clear-groups --inh-caps {rights} --ambient-caps {rights} --bounding-set {rights}"
+        drop = f"setpriv --reuid {uid} --regid {uid} --clear-groups"
+        drop += f" --inh-caps {rights} --ambient-caps {rights} --bounding-set {rights}"
         script += [f"exec {drop} {shlex.join(command or own)}"]
         path = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
         return subprocess.Popen(
