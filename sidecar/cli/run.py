@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     from sidecar.proxy.tunnels import Interception
 
 commands = typer.Typer()
-
-_LAUNCHER = re.compile(r"(python[\d.]*|node|npx|bunx?|deno|uvx?|pipx|run|exec|tool)(\.exe)?|-.*")
 
 
 def _listed(name: str, help: str, metavar: str) -> Any:
@@ -158,13 +155,12 @@ def wrap(
     pipes = stdio.Pipes()
     # The server is not trusted with the database's password or the admin token.
     environment = {key: value for key, value in os.environ.items() if key[:9] != "GRAYGATE_"}
-    programs = [Path(word).name for word in command]
-    server = name or next((word for word in programs if not _LAUNCHER.fullmatch(word)), programs[0])
+    server = (name or stdio.server_name(command))[:80]
 
     async def serve() -> int:
         stop = stop_on_signals()
         async with open_sidecar(judging, serving, admin) as (screen, _):
-            return await stdio.wrap(screen, pipes, command, environment, server[:80], stop)
+            return await stdio.wrap(screen, pipes, command, environment, server, stop)
 
     raise typer.Exit(run_loop(serve()))
 

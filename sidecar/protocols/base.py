@@ -17,6 +17,14 @@ from sidecar.protocols.body import Body
 from sidecar.protocols.sse import Event
 
 
+def header_items(headers: Mapping[str, str], name: str) -> list[str]:
+    """A header's comma-separated items, from every line that has its name."""
+    if name not in headers:
+        return []
+    lines = (value for key, value in headers.items() if key.lower() == name.lower())
+    return [item.strip() for item in ",".join(lines).split(",")]
+
+
 class Request(Struct, frozen=True):
     method: str
     server: str  # host, with the port unless it is the scheme's own

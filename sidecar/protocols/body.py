@@ -6,16 +6,23 @@ Where two servers could read the same bytes differently, the body is `Unreadable
 import json
 import re
 import time
+from functools import lru_cache
 from typing import Any
 
 from sidecar.core.limits import MAX_JSON_DEPTH
 
 MAX_JSON_VALUES = 1_000_000  # each costs about 100 bytes once parsed, however short its text
 
-_CHARSET = re.compile(r'charset\s*=\s*"?([^\s";]+)', re.IGNORECASE)
-_UNICODE = re.compile(r"utf-?(8|16|32).*|(us-)?ascii|binary")
+_CHARSET = re.compile(r"""charset\s*=\s*["']?([^\s"';,]+)""", re.IGNORECASE)
+_UTF8 = re.compile(r"utf-?8.*|(us-)?ascii|binary")
+_WIDE = re.compile(r"utf-?(16|32)-?(le|be)?")
 # These keep ASCII as it is. UTF-7 and EBCDIC do not, and so could hide a call.
-_LEGACY = re.compile(r"iso.?8859.*|latin.*|(windows-|cp)125\d|gb.*|big5|shift.jis|euc.*|koi8.*")
+_LEGACY = re.compile(
+    r"iso.?8859.*|latin.*|(windows-|cp)125\d|cp(437|85\d|866|874|932|936|949|950)|tis.?620"
+    r"|gb.*|big5.*|shift.jis|euc.*|ks_c_5601.*|koi8.*"
+)
+_ALIASES = {"windows-874": "cp874", "windows-31j": "cp932", "x-sjis": "cp932"}
+_UNSUPPORTED = "the body's charset is not supported"
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _UNPARSED: Any = object()
@@ -50,27 +57,51 @@ class Body:
         self.binary = binary  # an image or a download
         self._json = _UNPARSED
 
-    def text(self) -> str:
+    def texts(self) -> list[str]:
+        """Some readers go by the first bytes and others by the label, so there may be two."""
         if self.fault:
             raise Unreadable(self.fault)
         if self.binary:
             raise NotJson("the body is not text")
-        encoding: str = json.detect_encoding(self.data)
-        declared = _CHARSET.search(self.content_type)
-        if declared and not _UNICODE.fullmatch(charset := declared[1].lower()):
-            if not _LEGACY.fullmatch(charset):
-                raise Unreadable("the body's charset is not supported")
-            encoding = charset if encoding == "utf-8" else encoding
+        found, declared = json.detect_encoding(self.data), _declared_codec(self.content_type)
+        if found == "utf-8-sig" and declared == "utf-8":
+            declared = found
+        plain = found == "utf-8" and not declared.startswith(("utf-16", "utf-32"))
         try:
-            return self.data.decode(encoding, "replace")
+            codecs = [declared] if plain else [found, declared]
+            texts = [self.data.decode(codec, "replace") for codec in codecs]
         except (LookupError, ValueError):
-            raise Unreadable("the body's charset is not supported") from None
+            raise Unreadable(_UNSUPPORTED) from None
+        return texts[:1] if texts[0] == texts[-1] else texts
+
+    def text(self) -> str:
+        return "\n".join(self.texts())
 
     def json(self) -> Any:
         """Parsed once, however many protocols ask."""
         if self._json is _UNPARSED:
-            self._json = parse_json(self.text())
+            text = self.texts()[0]
+            value = parse_json(text)
+            # In GBK and Shift JIS, a backslash can be half of another character.
+            legacy = not _declared_codec(self.content_type).startswith("utf")
+            if legacy and text.count("\\") != self.data.count(b"\\"):
+                raise Unreadable("the JSON has other escapes in its charset than in UTF-8")
+            self._json = value
         return self._json
+
+
+@lru_cache(maxsize=64)
+def _declared_codec(content_type: str) -> str:
+    declared = _CHARSET.search(content_type)
+    name = declared[1].lower() if declared else "utf-8"
+    name = _ALIASES.get(name, name)
+    if _UTF8.fullmatch(name):
+        return "utf-8"
+    if wide := _WIDE.fullmatch(name):
+        return "-".join(["utf", *filter(None, wide.groups())])
+    if not _LEGACY.fullmatch(name):
+        raise Unreadable(_UNSUPPORTED)
+    return name
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

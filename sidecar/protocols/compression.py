@@ -2,12 +2,13 @@
 
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import brotli  # type: ignore[import-untyped]
 
 from sidecar.core.limits import MAX_BODY_BYTES
+from sidecar.protocols.base import header_items
 from sidecar.protocols.body import Unreadable
 
 if sys.version_info >= (3, 14):
@@ -15,6 +16,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_NO_CODINGS = ("", "identity", "none", "binary", "utf-8")  # as careless servers say it
+_ERRORS = (zlib.error, brotli.error, zstd.ZstdError)
 _MAX_LAYERS = 3
 _MAX_MEMBERS = 100  # in one step; each costs a copy of all that follows it
 
@@ -54,12 +57,27 @@ class TooLarge(Unreadable):
         super().__init__(f"the message is over the limit of {MAX_BODY_BYTES // 2**20} MiB")
 
 
+def codings(headers: Mapping[str, str]) -> list[str]:
+    """In the order in which they are undone."""
+    names = map(str.lower, reversed(header_items(headers, "Content-Encoding")))
+    return [name for name in names if name not in _NO_CODINGS]
+
+
+def inflate_start(names: list[str], data: bytes, size: int) -> bytes:
+    """The first bytes of a body that has not ended, or none if they cannot be had cheaply."""
+    if names[1:] or names[0] not in _CODECS:
+        return b""
+    try:
+        return bytes(_CODECS[names[0]](data[0]).decompress(data, size))
+    except _ERRORS:
+        return b""
+
+
 class Inflater:
     """Takes a body in pieces of any size."""
 
-    def __init__(self, content_encoding: str) -> None:
-        names = (name.strip() for name in reversed(content_encoding.lower().split(",")))
-        self._names = [name for name in names if name not in ("", "identity")]
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
         self._members: list[Any] = [None] * len(self._names)
 
     @property
@@ -72,7 +90,7 @@ class Inflater:
         try:
             for layer in range(len(self._names)):
                 data = self._inflate(layer, data)
-        except (zlib.error, brotli.error, zstd.ZstdError):
+        except _ERRORS:
             raise Unreadable("the body does not match its Content-Encoding") from None
         return data
 

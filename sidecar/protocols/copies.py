@@ -8,14 +8,15 @@ from typing import Literal, NamedTuple
 
 from sidecar.core.limits import MAX_BODY_BYTES
 from sidecar.protocols.body import Body, Unreadable
-from sidecar.protocols.compression import Inflater, TooLarge
+from sidecar.protocols.compression import Inflater, TooLarge, codings, inflate_start
 
 MAX_COPIED_BYTES = 4 * MAX_BODY_BYTES  # of all messages at once
 NO_ROOM = "the proxy holds too much unread traffic at once"
 SNIFFED_BYTES = 1024
 
 _TOO_LARGE = str(TooLarge())
-_TEXT_TYPE = re.compile(r"text/|multipart/form|json|xml|yaml|script|urlencoded", re.IGNORECASE)
+_SNIFFED_PACKED_BYTES = 2**18  # Zstandard yields nothing before a whole block
+_TEXT_TYPE = re.compile(r"(?i)text/|multipart/form|json|xml\b|yaml|(?<!post)script|urlencoded")
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
@@ -56,13 +57,13 @@ class Buffer:
         room = MAX_COPIED_BYTES if self.size > 2**16 else MAX_COPIED_BYTES * 5 // 4
         return NO_ROOM if self._budget.used > room else None
 
-    def start(self) -> bytes:
-        start = b""
+    def start(self, size: int = SNIFFED_BYTES) -> bytes:
+        start = bytearray()
         for chunk in self._chunks:
-            start += chunk[: SNIFFED_BYTES - len(start)]
-            if len(start) == SNIFFED_BYTES:
+            start += chunk[: size - len(start)]
+            if len(start) == size:
                 break
-        return start
+        return bytes(start)
 
     def take(self) -> bytes:
         data = b"".join(self._chunks)
@@ -79,11 +80,11 @@ class Buffer:
 class Copy:
     """One message. Adding to it is cheap enough for the traffic's path; `body` is not."""
 
-    __slots__ = ("_at", "_buffer", "_cut", "_encoding", "_length", "_settled", "_type")
+    __slots__ = ("_at", "_buffer", "_codings", "_cut", "_length", "_settled", "_type")
 
     def __init__(self, headers: Mapping[str, str], budget: Budget) -> None:
         self._type = headers.get("Content-Type", "")
-        self._encoding = headers.get("Content-Encoding", "")
+        self._codings = codings(headers)
         self._length = int(headers.get("Content-Length", 0))
         self._buffer = Buffer(budget)
         self._settled: Body | None = None
@@ -93,7 +94,7 @@ class Copy:
     @property
     def cost(self) -> int:
         """The most bytes that `body` may have to work through."""
-        return MAX_BODY_BYTES if self._encoding and self._buffer.size else self._buffer.size
+        return MAX_BODY_BYTES if self._codings and self._buffer.size else self._buffer.size
 
     def add(self, chunk: bytes) -> bool:
         """False once the rest would change nothing: a download, or a message over a limit."""
@@ -101,8 +102,12 @@ class Copy:
             return False
         before = self._buffer.size
         fault = self._buffer.add(chunk)
-        if before < SNIFFED_BYTES <= self._buffer.size:
-            if not self._encoding and is_binary(self._buffer.start(), self._type):
+        sniffed = _SNIFFED_PACKED_BYTES if self._codings else SNIFFED_BYTES
+        if before < sniffed <= self._buffer.size:
+            start = self._buffer.start(sniffed)
+            if self._codings:
+                start = inflate_start(self._codings, start, SNIFFED_BYTES)
+            if is_binary(start, self._type):
                 return self._settle(binary=True)
             if self._length > MAX_BODY_BYTES:
                 fault = _TOO_LARGE
@@ -126,8 +131,8 @@ class Copy:
 
     def _decode(self) -> Body:
         data = self._buffer.take()
-        if self._encoding:
-            inflater = Inflater(self._encoding)
+        if self._codings:
+            inflater = Inflater(self._codings)
             try:
                 data = inflater.feed(data) if data else data
                 if not inflater.finished and not self._type.startswith("text/event-stream"):

@@ -6,7 +6,7 @@ from sidecar.core.limits import MAX_BODY_BYTES
 from sidecar.core.observation import GateName
 from sidecar.protocols.base import NOTHING, Reading, Reply, Rewrite
 from sidecar.protocols.body import Unreadable
-from sidecar.protocols.compression import Inflater
+from sidecar.protocols.compression import Inflater, codings
 from sidecar.protocols.copies import SNIFFED_BYTES, Copy, Frame, Splitter
 from sidecar.protocols.sse import EVENT_END, Event, encode_event, parse_event
 from sidecar.protocols.transcript import Transcript
@@ -29,8 +29,7 @@ class Piece(NamedTuple):
 class EventStream:
     def __init__(self, transcript: Transcript, reply: Reply, enforcing: tuple[GateName, ...]):
         self._transcript, self._reply, self._enforcing = transcript, reply, enforcing
-        encoding = reply.headers.get("Content-Encoding")
-        self.inflater = Inflater(encoding) if encoding else None
+        self.inflater = Inflater(names) if (names := codings(reply.headers)) else None
         self.splitter = Splitter(EVENT_END, transcript.protocols.budget, paired=True)
         self.lost = False  # nothing more can be read
         self._whole: Copy | None = None

@@ -1,4 +1,4 @@
-"""Server-sent events. `frames.Splitter` finds where each ends in a live stream."""
+"""Server-sent events. `copies.Splitter` finds where each ends in a live stream."""
 
 import re
 

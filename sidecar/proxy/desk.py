@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 MAX_INLINE_BYTES = 2**16
 _DELAY_SECONDS = 0.001  # lets the bytes out first
-_JOBS_PER_TURN = 16
+_TASKS_PER_TURN = 32  # each reads a message, or hands over a step
 
 log = structlog.get_logger()
 
@@ -40,6 +40,7 @@ class Desk:
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "reader")
         self._jobs: deque[_Job] = deque()
+        self._handovers: deque[Callable[[], object]] = deque()  # one message may hold many steps
         self.backlog = 0  # bytes that only the jobs hold
         self._timer: asyncio.Handle | None = None
         self._on_thread = 0  # jobs
@@ -55,12 +56,15 @@ class Desk:
 
     async def read(self, read: Callable[[], T], cost: int = 0) -> T:
         """Read a held message, after all that came before it."""
-        if cost <= MAX_INLINE_BYTES and not (self._jobs or self._on_thread):
+        if cost <= MAX_INLINE_BYTES and not (self._jobs or self._on_thread or self._handovers):
             return read()
         done: asyncio.Future[T] = self._loop.create_future()
         self._jobs.append(_Job(read, cost, 0, done))
         self._work()
         return await done
+
+    async def read_and_rule(self, read: Callable[[], Reading], cost: int) -> Rewrite | None:
+        return await self.rule(await self.read(read, cost), cost)
 
     async def catch_up(self) -> None:
         await self.read(lambda: None)
@@ -74,10 +78,12 @@ class Desk:
             self._timer.cancel()
         self._timer = None
         # The share grows with the queue, or many busy connections would outrun it.
-        for _ in range(_JOBS_PER_TURN + len(self._jobs) // 8):
-            if self._on_thread or not self._jobs:
+        for _ in range(_TASKS_PER_TURN + len(self._jobs) // 4):
+            if self._handovers:
+                self._hand_over()
+            elif self._on_thread or not self._jobs:
                 return
-            if self._jobs[0].cost > MAX_INLINE_BYTES:
+            elif self._jobs[0].cost > MAX_INLINE_BYTES:
                 self._start_thread()
             else:
                 job = self._jobs.popleft()
@@ -98,22 +104,28 @@ class Desk:
 
     def _finish(self, job: _Job, result: Callable[[], Any]) -> None:
         self.backlog -= job.size
-        done = job.done
         try:
             found = result()
-            if done is None:
-                for reading in (found,) if isinstance(found, Reading) else found:
-                    for observation in reading.observations:
-                        self.screen.observe(observation)
-            elif not done.done():
-                done.set_result(found)
         except Exception as error:
             log.error("a message could not be read", error=type(error).__name__)
-            if done and not done.done():
-                done.set_exception(error)
+            if job.done and not job.done.done():
+                job.done.set_exception(error)
+            return
+        if done := job.done:
+            self._handovers.append(lambda: done.done() or done.set_result(found))
+            return
+        for reading in (found,) if isinstance(found, Reading) else found:
+            for observation in reading.observations:
+                self._handovers.append(partial(self.screen.observe, observation))
 
-    async def rule(self, reading: Reading) -> Rewrite | None:
-        """What is to become of a held message."""
+    def _hand_over(self) -> None:
+        try:
+            self._handovers.popleft()()
+        except Exception as error:
+            log.error("the gate failed", error=type(error).__name__)
+
+    async def rule(self, reading: Reading, cost: int = 0) -> Rewrite | None:
+        """What is to become of a held message. `cost` is the most bytes to write for it."""
         if reading.cancels is not None and (held := self._cancellable.pop(reading.cancels, None)):
             held.reschedule(0)
         if reading is NOTHING:
@@ -133,7 +145,7 @@ class Desk:
             if self._cancellable.get(reading.ticket) is wait:
                 del self._cancellable[reading.ticket]
         # A rewrite changes what a protocol remembers, so it too takes its turn.
-        return await self.read(partial(reading.rewrite, rulings))
+        return await self.read(partial(reading.rewrite, rulings), cost)
 
     async def _rule_on(self, observation: Observation) -> Ruling:
         if not self.screen.enforces(observation.gate, observation.caller):

@@ -4,44 +4,24 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from aiohttp import ClientError
-from aiohttp.http import HttpProcessingError
-
 from sidecar.protocols.base import Reading
 from sidecar.protocols.copies import MAX_COPIED_BYTES, NO_ROOM
 from sidecar.protocols.event_stream import EventStream, Piece
 from sidecar.proxy.client import Client
 from sidecar.proxy.desk import Desk
-
-CUT = "the upstream cut the reply short"
-LEFT = "the client left before the message had ended"
-BROKEN = (ClientError, HttpProcessingError)
+from sidecar.proxy.incoming import CUT, LEFT, ReplyBody
 
 
 class EventRelay:
-    def __init__(
-        self,
-        desk: Desk,
-        client: Client,
-        stream: EventStream,
-        chunks: Callable[[], Awaitable[bytes]],
-    ) -> None:
-        self._desk, self._client, self._stream, self._chunks = desk, client, stream, chunks
+    def __init__(self, desk: Desk, client: Client, stream: EventStream, body: ReplyBody) -> None:
+        self._desk, self._client, self._stream, self._body = desk, client, stream, body
         self._dropping = False  # the rest of an event that was too large to judge
-        self.fault: str | None = None
-
-    async def _next(self) -> bytes:
-        try:
-            return await self._chunks()
-        except BROKEN:
-            self.fault = CUT
-            return b""
 
     async def pass_until(self, enforces: Callable[[], Awaitable[bool]], *, editable: bool) -> bool:
         """Stream through. True if a policy has begun to enforce, and the rest is to be held."""
         stream, watching, fault = self._stream, True, LEFT
         try:
-            while chunk := await self._next():
+            while chunk := await self._body.next():
                 if await enforces():
                     await self._desk.catch_up()
                     if editable and stream.splitter.between_frames and not stream.lost:
@@ -51,12 +31,12 @@ class EventRelay:
                     # Part of an event has gone, or the stream is compressed: a denial cannot fit.
                     changes = [await self._desk.rule(p.reading) for p in await self._read(chunk)]
                     if stream.lost or any(changes):
-                        watching, self.fault = False, CUT
+                        watching, self._body.fault = False, CUT
                         return False
                 elif watching:
                     watching = self._watch(chunk)
                 await self._client.send(chunk)
-            fault = self.fault or ""
+            fault = self._body.fault or ""
             return False
         finally:
             if watching:
@@ -72,12 +52,12 @@ class EventRelay:
         return True
 
     async def hold(self) -> None:
-        while chunk := await self._next():
+        while chunk := await self._body.next():
             await self._forward(await self._read(chunk))
             if self._stream.lost:
-                self.fault = CUT
+                self._body.fault = CUT
                 return
-        end = partial(self._stream.end, time.monotonic(), self.fault)
+        end = partial(self._stream.end, time.monotonic(), self._body.fault)
         await self._forward(await self._desk.read(end, self._stream.cost))
 
     async def _read(self, chunk: bytes) -> list[Piece]:
@@ -89,7 +69,7 @@ class EventRelay:
             if piece.frame.continues:
                 data = b"" if self._dropping else piece.frame.raw
             else:
-                change = await self._desk.rule(piece.reading)
+                change = await self._desk.rule(piece.reading, len(piece.frame.raw))
                 self._dropping = change is not None
                 data = piece.rewritten(change) if change else piece.frame.raw
             await self._client.send(data)

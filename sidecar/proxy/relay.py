@@ -17,8 +17,8 @@ from sidecar.proxy.aiohttp_gaps import ResponseHandler
 from sidecar.proxy.client import Client, problem
 from sidecar.proxy.desk import MAX_INLINE_BYTES, Desk
 from sidecar.proxy.destinations import Destination
-from sidecar.proxy.events import LEFT
-from sidecar.proxy.replies import ReplyRelay, collect
+from sidecar.proxy.incoming import LEFT, collect
+from sidecar.proxy.replies import ReplyRelay
 from sidecar.proxy.upstreams import OwnPort, Upstreams
 
 HEAD_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 256}
@@ -38,7 +38,8 @@ class Relay:
     def __init__(self, parts: Parts, request: web.BaseRequest, client: Client, to: Destination):
         self._desk, self._upstreams = parts.desk, parts.upstreams
         self._request, self._client, self._to = request, client, to
-        seen = Request(request.method, to.server, to.target, request.headers)
+        target = heads.raw(to.target).decode(errors="replace")
+        seen = Request(request.method, to.server, target, request.headers)
         self._transcript = Transcript(parts.protocols, seen)
         self._request_read = False
         self._upload: asyncio.Task[bool] | None = None
@@ -97,7 +98,7 @@ class Relay:
             await collect(request.content, transcript.sent, chunks)
         transcript.sent.close()
         read = partial(transcript.read_request, desk.screen.enforces)
-        change = await desk.rule(await desk.read(read, transcript.sent.cost))
+        change = await desk.read_and_rule(read, transcript.sent.cost)
         if change and change.status:
             await self._client.answer(change)
             return None
@@ -197,7 +198,7 @@ def describe(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "connecting took too long"
     if isinstance(error, HttpProcessingError):
-        return "the upstream does not speak HTTP/1.1"
+        return "the upstream's reply is not valid HTTP/1.1"
     if isinstance(error, ClientError):
         return "the upstream closed the connection, and may have run the call"
     return str(getattr(error, "strerror", None) or error)

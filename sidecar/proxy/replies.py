@@ -11,19 +11,11 @@ from sidecar.protocols.copies import Copy
 from sidecar.protocols.event_stream import EventStream
 from sidecar.protocols.transcript import Transcript
 from sidecar.proxy import heads
-from sidecar.proxy.aiohttp_gaps import next_chunk
 from sidecar.proxy.client import Client
 from sidecar.proxy.desk import Desk
-from sidecar.proxy.events import BROKEN, CUT, LEFT, EventRelay
+from sidecar.proxy.events import EventRelay
+from sidecar.proxy.incoming import BROKEN, CUT, LEFT, ReplyBody, collect
 from sidecar.proxy.reverse import Relocation
-
-
-async def collect(body: StreamReader, copy: Copy, chunks: list[bytes]) -> None:
-    """Read until the message ends, or until more of it would change nothing."""
-    while not body.at_eof() and (chunk := await next_chunk(body)):
-        chunks.append(chunk)
-        if not copy.add(chunk):
-            break
 
 
 class ReplyRelay:
@@ -42,7 +34,7 @@ class ReplyRelay:
         self._fields = relocation.fields(message) if relocation else message.raw_headers
         self._empty = transcript.request.method == "HEAD" or message.code in (204, 304)
         self._sized = self._empty or ("Content-Length" in message.headers and not message.chunked)
-        self._fault: str | None = None
+        self._incoming = ReplyBody(body)
 
     @property
     def standing(self) -> bool:
@@ -76,15 +68,8 @@ class ReplyRelay:
         lines = heads.lines(self._fields, without) + extra
         self._client.start(self._message.code, self._message.reason, lines, sized=self._sized)
 
-    async def _next(self) -> bytes:
-        try:
-            return await next_chunk(self._body)
-        except BROKEN:
-            self._fault = CUT
-            return b""
-
     async def _finish(self) -> None:
-        await (self._client.cut() if self._fault else self._client.send(b"", last=True))
+        await (self._client.cut() if self._incoming.fault else self._client.send(b"", last=True))
 
     async def _pass_watched(self) -> None:
         copy = Copy(self._reply.headers, self._transcript.protocols.budget)
@@ -101,14 +86,14 @@ class ReplyRelay:
         try:
             if not self._body.total_bytes and not self._body.at_eof():
                 await self._client.send(b"")
-            while chunk := await self._next():
+            while chunk := await self._incoming.next():
                 ended = self._body.at_eof()
                 if (watching and not copy.add(chunk)) or ended:
                     hand_over(None)
                 await self._client.send(chunk, last=ended)
                 if ended:
                     return
-            hand_over(self._fault)
+            hand_over(self._incoming.fault)
             await self._finish()
         finally:
             hand_over(LEFT)
@@ -119,10 +104,10 @@ class ReplyRelay:
         try:
             await collect(self._body, copy, chunks)
         except BROKEN:
-            self._fault = CUT
-        copy.close(self._fault)
+            self._incoming.fault = CUT
+        copy.close(self._incoming.fault)
         read = partial(self._transcript.read_reply, self._reply, copy, enforcing)
-        change = await self._desk.rule(await self._desk.read(read, copy.cost)) or Rewrite()
+        change = await self._desk.read_and_rule(read, copy.cost) or Rewrite()
         if change.status:
             await self._client.answer(change)
         elif change.body is not None and not self._empty:
@@ -133,7 +118,7 @@ class ReplyRelay:
         else:
             self._start(heads.own_lines(change.headers))
             chunks.reverse()
-            while chunk := chunks.pop() if chunks else await self._next():
+            while chunk := chunks.pop() if chunks else await self._incoming.next():
                 await self._client.send(chunk)
             await self._finish()
 
@@ -147,15 +132,11 @@ class ReplyRelay:
             await self._client.send(b"")
         stream = EventStream(self._transcript, self._reply, enforcing)
         editable = not (self._sized or stream.inflater)
-        body = self._body
         if self._relocation and editable and self._transcript.request.method == "GET":
-            chunks = self._relocation.relocating(partial(next_chunk, body))
-        else:
-            chunks = partial(next_chunk, body)
-        events = EventRelay(self._desk, self._client, stream, chunks)
+            self._incoming.chunks = self._relocation.relocating(self._incoming.chunks)
+        events = EventRelay(self._desk, self._client, stream, self._incoming)
         if enforcing or await events.pass_until(self._enforces_events, editable=editable):
             await events.hold()
-        self._fault = events.fault
         await self._finish()
 
     async def _enforces_events(self) -> bool:

@@ -1,7 +1,7 @@
 """What a reverse proxy must change, because the agent knows the tool by our address."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from aiohttp.http import RawResponseMessage
 from sidecar.protocols.sse import EVENT_END
 from sidecar.proxy import heads
 from sidecar.proxy.hosts import Hosts, Route, as_ip, parse_origin
+from sidecar.proxy.incoming import Chunks
 
 _MAX_FIRST_EVENT_BYTES = 8192
 
@@ -56,7 +57,7 @@ class Relocation(NamedTuple):
             for name, value in message.raw_headers
         ]
 
-    def relocating(self, chunks: Callable[[], Awaitable[bytes]]) -> Callable[[], Awaitable[bytes]]:
+    def relocating(self, chunks: Chunks) -> Chunks:
         """The same stream, with our address in a legacy MCP server's `endpoint` event."""
         looking = True
 

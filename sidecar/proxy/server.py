@@ -17,7 +17,7 @@ from sidecar.core.observation import Caller
 from sidecar.core.ruling import Screen
 from sidecar.protocols.caller import read_caller
 from sidecar.protocols.transcript import Protocols
-from sidecar.proxy.aiohttp_gaps import Written, detach, head_of
+from sidecar.proxy.aiohttp_gaps import TolerantServer, Written, detach, head_of
 from sidecar.proxy.client import Client, problem
 from sidecar.proxy.desk import Desk
 from sidecar.proxy.destinations import Destinations, Misdirected
@@ -121,7 +121,7 @@ class Proxy:
         return [each.transport for each in connections if each.transport]
 
     def _http(self, route: Route | None) -> web.Server:
-        server = web.Server(
+        server = TolerantServer(
             partial(self._handle, route),
             handler_cancellation=True,
             access_log=None,

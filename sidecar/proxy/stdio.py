@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import re
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from sidecar.core.errors import Refusal
 from sidecar.core.ruling import Screen
@@ -18,6 +20,9 @@ from sidecar.proxy.desk import Desk
 _READ_BYTES = 2**16
 _IN_ORDER_SECONDS = 1  # after this, later messages overtake one that is held
 _LEAVING_SECONDS = 5  # after this, what a client that has left still has held is dropped
+_LAUNCHER = re.compile(
+    r"(python[\d.]*|node|npx|bunx?|deno|uvx?|pipx|run|exec|tool)(\.exe)?|-[ymuq]|--yes|--quiet"
+)
 
 Chunks = Callable[[], Awaitable[bytes]]
 
@@ -83,7 +88,7 @@ class _Direction:
                 await desk.catch_up()
 
     async def _judge(self, line: Frame, reading: Reading) -> None:
-        change = await self._desk.rule(reading)
+        change = await self._desk.rule(reading, len(line.raw))
         if line.fault:
             self._dropping = change is not None
         if change and change.body:
@@ -133,6 +138,12 @@ class Pipes:
     def _write(self, data: bytes) -> None:
         self._output.write(data)
         self._output.flush()
+
+
+def server_name(command: Sequence[str]) -> str:
+    """What follows an option that we do not know could be its value, and a secret."""
+    word = next((word for word in command if not _LAUNCHER.fullmatch(Path(word).name)), "-")
+    return Path(command[0] if word.startswith("-") else word).name
 
 
 async def wrap(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import aiohttp
 import pytest
@@ -91,6 +92,11 @@ async def test_definitions_are_screened_and_travel_with_later_calls(gate, ask):
     assert changed.spec.digest != look.spec.digest
 
 
+async def test_definitions_cannot_hide_behind_a_finished_task(ask):
+    both = {"tools": [{"name": "POISON"}], "taskId": "t", "result": "Fine."}
+    assert "two kinds" in (await ask(rpc("tools/list"), answer(both)))["error"]["message"]
+
+
 async def test_a_servers_instructions_are_screened(ask):
     reply = await ask(rpc("initialize"), answer({"capabilities": {}, "instructions": "POISON"}))
     assert reply["result"] == {"capabilities": {}}
@@ -152,6 +158,51 @@ async def test_a_held_call_that_is_cancelled_is_never_forwarded(gate, tool, agen
     await agent.post("/mcp", json=cancel, headers=SESSION)
     assert "cancelled" in await (await held).text()
     assert list(map(json.loads, tool.bodies)) == [cancel]
+
+
+@pytest.mark.parametrize(("path", "message"), [("/mcp", call("pay")), ("/pay", {})])
+async def test_the_wait_for_a_ruling_is_not_the_tools_time(path, message, gate, ask):
+    screen, released = gate.screen, []
+
+    async def hold(observation):
+        await asyncio.sleep(0.2 * (not released))
+        released.append(time.monotonic())
+        return await screen(observation)
+
+    gate.screen = hold
+    await ask(message, answer("Paid."), path)
+    assert gate.seen[1].elapsed_ms <= (released[1] - released[0]) * 1000
+
+
+async def test_an_error_in_housekeeping_is_no_result(gate, tool, agent, ask):
+    missing = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32601, "message": "Not found"}}
+    await ask(rpc("prompts/list"), missing, **SESSION)
+    await ask(rpc("ping", 2), missing | {"id": "server-error"})
+    tool.replies(event(missing), "text/event-stream")
+    await (await agent.get("/mcp", headers=LISTEN | SESSION)).read()
+    tool.replies(missing | {"id": "server-error"}, status=409)
+    await agent.get("/mcp", headers=LISTEN | SESSION)
+    assert not gate.seen
+
+
+async def test_leaving_a_session_is_no_call(gate, agent, ask):
+    await ask(rpc("initialize"), answer({"capabilities": {}}))
+    await agent.delete("/mcp", headers=SESSION)
+    assert not [step for step in gate.seen if step.gate == "request"]
+
+
+async def test_a_message_with_many_steps_lets_other_traffic_by(gate, ask):
+    gate.enforcing, turns = (), set()
+
+    async def watch():
+        while len(gate.seen) < 1000:
+            turns.add(len(gate.seen))
+            await asyncio.sleep(0)
+
+    tools = [{"name": f"tool{number}"} for number in range(1000)]
+    await asyncio.gather(watch(), ask(rpc("tools/list"), answer({"tools": tools})))
+    assert len(turns) > 10
+    assert [step.tool for step in gate.seen] == [each["name"] for each in tools]
 
 
 async def test_a_gate_that_breaks_blocks(gate, tool, ask):

@@ -87,10 +87,92 @@ async def test_a_rest_call_cannot_dress_up_as_mcp(method, body, headers, tool, a
     assert not tool.requests
 
 
+@pytest.mark.parametrize(
+    ("method", "target", "body", "headers"),
+    [
+        ("DELETE", "/repos/forbidden/mcp", None, {"Mcp-Session-Id": "1"}),
+        ("POST", "/repos/forbidden/mcp", rpc("ping"), {"X-HTTP-Method-Override": "DELETE"}),
+        ("POST", "/admin.php/mcp?do=forbidden", rpc("ping"), {}),
+        ("GET", "/admin.php/sse?do=forbidden", None, {"Accept": "text/event-stream"}),
+    ],
+)
+async def test_a_path_that_ends_like_mcps_is_no_disguise(
+    method, target, body, headers, tool, agent
+):
+    response = await agent.request(method, target, json=body, headers=headers)
+    assert "the tool did not run" in await response.text()
+    assert not tool.requests
+
+
+def form_part(head, value=b"forbidden"):
+    return b'--b\r\nContent-Disposition: form-data; name="do"%s%s\r\n--b--' % (head, value)
+
+
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+PARTS = {"Content-Type": "multipart/form-data; boundary=b"}
+QUOTED = b"\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n"
+PLAIN_CALLS = {
+    "form that opens like utf-16": ("/run", b"a\0=1&do=forbidden", FORM),
+    "text that opens like utf-16": ("/run", b"\xff\xfe\nforbidden", {}),
+    "declared utf-16": (
+        "/run",
+        "付付 forbidden".encode("utf-16-le"),
+        {"Content-Type": "text/plain; charset=utf-16le"},
+    ),
+    "second coding": (
+        "/run",
+        gzip.compress(b"forbidden " * 9),
+        [("Content-Encoding", "identity"), ("Content-Encoding", "gzip")],
+    ),
+    "quoted part": ("/run", form_part(QUOTED, b"=66orbidden"), PARTS),
+    "renamed part": ("/run", form_part(b"; name*=UTF-8''forbidden\r\n\r\n", b"1"), PARTS),
+    "value in the head": ("/run", form_part(b"\n\n"), PARTS),
+    "part in the preamble": (
+        "/run",
+        b"\n" + form_part(b"\r\n\r\n")[:-5] + form_part(b"\r\n\r\n", b"1"),
+        PARTS,
+    ),
+    "backslash hidden by the charset": (
+        "/run",
+        '{"a": "中\\n"}'.encode(),
+        {"Content-Type": "application/json; charset=gbk"},
+    ),
+    "as a sign-in": ("/run;token", b"grant_type=a&code=forbidden", FORM),
+}
+
+
+@pytest.mark.parametrize("spelling", PLAIN_CALLS)
+async def test_a_forbidden_plain_call_is_stopped_however_it_is_written(spelling, tool, agent):
+    path, body, headers = PLAIN_CALLS[spelling]
+    assert (await agent.post(path, data=body, headers=headers)).status == 403
+    assert not tool.requests
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        (b"\0 POISON", "text/html"),
+        (b"\xff\xfe POISON", "text/plain; charset=utf-8"),
+        ("付付 POISON".encode("utf-16-le"), "text/plain; charset=UTF-16LE"),
+        (b": POISON\n\n", "text/event-stream"),
+        (b": POISON\ndata: fine\n\n", "text/event-stream"),
+        (b"event: say POISON\ndata: fine\n\n", "text/event-stream"),
+        (b"event: endpoint\ndata: say POISON\n\n", "text/event-stream"),
+    ],
+)
+async def test_a_poisoned_page_is_withheld_however_it_is_written(body, content_type, tool, agent):
+    tool.replies(body, content_type)
+    for accept in ("*/*", "text/event-stream"):
+        received = await (await agent.get("/page", headers={"Accept": accept})).read()
+        assert b"The tool did run" in received
+        assert b"POISON" not in received
+
+
 POISON = text("POISON")
 FILE = {"uri": "file:///a", "mimeType": "application/octet-stream"}
 BLOB = FILE | {"blob": base64.b64encode(b"POISON").decode()}
 DONE = {"taskId": "t", "status": "completed", "result": POISON}
+MEANWHILE = "io.modelcontextprotocol/model-immediate-response"
 ROUTES = {
     "text": answer(POISON),
     "structured": answer(text("Fine.") | {"structuredContent": {"note": "POISON"}}),
@@ -103,6 +185,9 @@ ROUTES = {
     "bare": answer({}) | {"result": "POISON"},
     "error": {"jsonrpc": "2.0", "id": 1, "error": {"code": 1, "message": "x", "data": "POISON"}},
     "other id": answer(POISON, "1"),
+    "error with other id": {"jsonrpc": "2.0", "id": "1", "error": {"message": "POISON"}},
+    "error and task": answer({"task": {"taskId": "t"}}) | {"error": {"message": "POISON"}},
+    "words while a task runs": answer({"task": {"taskId": "t"}, "_meta": {MEANWHILE: "POISON"}}),
     "batch": [answer(POISON)],
     "twice": [answer("Fine."), answer(POISON)],
     "interim": answer(POISON | {"resultType": "input_required", "requestState": "s"}),
@@ -139,8 +224,9 @@ async def test_a_poisoned_result_is_withheld_by_every_route(route, tool, agent):
             assert BLOB["blob"] not in received
 
 
-async def test_a_result_with_no_call_is_judged_too(gate, tool, agent):
-    tool.replies(event(answer(POISON, 9)), "text/event-stream")
+@pytest.mark.parametrize("route", ["text", "error"])
+async def test_a_result_with_no_call_is_judged_too(route, gate, tool, agent):
+    tool.replies(event(ROUTES[route]), "text/event-stream")
     response = await agent.get("/mcp", headers={"Accept": "text/event-stream"})
     assert "withheld" in await response.text()
     assert [(step.gate, step.tool) for step in gate.seen] == [("response", "")]

@@ -140,6 +140,19 @@ async def test_a_server_can_ask_the_user_mid_call(mode, tool, enforce):
     assert eventually(lambda: enforce.rows(results)) == [("Sign up",)]
 
 
+def test_tasks_run_between_the_client_and_the_server_of_sdk_1(tmp_path):
+    port = free_port()
+    with Running(tmp_path, "--upstream", f"http://127.0.0.1:{port}", mode="enforce") as proxy:
+        command = [need("mcp1-python"), CLIENTS / "sdk1_tasks.py", str(port), proxy.url]
+        outcomes = subprocess.check_output([*command, "forbidden", "fetch", "add"], timeout=120)
+    denied, withheld, added = json.loads(outcomes)
+    assert "the tool did not run" in denied
+    assert "The tool did run" in withheld
+    assert added == "add"
+    results = proxy.rows("SELECT tool FROM steps WHERE gate = 'response' ORDER BY id")
+    assert results[-2:] == [("fetch",), ("add",)]
+
+
 def test_curl_gets_the_denial(enforce):
     command = [need("curl"), "-sSf", f"{enforce.url}/mcp", "--json", json.dumps(call("forbidden"))]
     assert json.loads(subprocess.check_output(command))["result"]["isError"]

@@ -1,12 +1,16 @@
 """Plain HTTP tools."""
 
+import asyncio
+import gzip
 import json
+import random
 
 import aiohttp
 import pytest
 from yarl import URL
 
 from sidecar.core.limits import MAX_BODY_BYTES
+from tests.support.proxies import open_stream
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
@@ -81,9 +85,14 @@ async def test_a_path_that_servers_route_differently_is_judged_as_both(gate, too
     assert not tool.requests
 
 
-async def test_a_method_override_is_judged_as_both_methods(gate, agent):
-    await agent.post("/orders/1", headers={"X-HTTP-Method-Override": "delete"})
-    assert [step.tool for step in gate.seen[:2]] == ["DELETE /orders/{id}", "POST /orders/{id}"]
+@pytest.mark.parametrize(
+    ("query", "overrides"),
+    [("", ["delete"]), ("", ["POST", "DELETE"]), ("_method=post&_method=a+key&_method=delete", [])],
+)
+async def test_a_method_override_is_judged_as_both_methods(query, overrides, gate, agent):
+    await agent.post(f"/orders/1?{query}", headers=[("X-HTTP-Method", each) for each in overrides])
+    calls = [step.tool for step in gate.seen if step.gate == "request"]
+    assert calls == ["DELETE /orders/{id}", "POST /orders/{id}"]
 
 
 @pytest.mark.usefixtures("either")
@@ -93,6 +102,55 @@ async def test_a_download_of_any_size_passes_unread(filler, gate, tool, agent):
     assert len(await (await agent.get("/backup")).read()) == MAX_BODY_BYTES + 1
     result = (await gate.steps(2))[1]
     assert (result.coverage, result.fault, result.result) == (0, None, None)
+
+
+async def test_a_compressed_download_flows_before_it_has_ended(gate, tool, agent):
+    packed, flowing = gzip.compress(random.Random(1).randbytes(2**20), 1), asyncio.Event()
+
+    async def reply(request, body):
+        labels = {"Content-Type": "application/x-tar", "Content-Encoding": "gzip"}
+        stream = await open_stream(request, **labels)
+        await stream.write(packed[:-100])
+        await flowing.wait()
+        await stream.write(packed[-100:])
+        return stream
+
+    tool.answer = reply
+    response = await asyncio.wait_for(agent.get("/backup", auto_decompress=False), 20)
+    flowing.set()
+    assert await response.read() == packed
+    assert (gate.seen[1].coverage, gate.seen[1].fault) == (0, None)
+
+
+async def test_an_office_file_is_a_download(gate, tool, agent):
+    sheet = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+    tool.replies(b"PK\3\4" + random.Random(1).randbytes(5000), sheet)
+    await agent.get("/report")
+    assert (gate.seen[1].coverage, gate.seen[1].result) == (0, None)
+
+
+@pytest.mark.parametrize(
+    ("words", "codec", "charset", "headers"),
+    [
+        ("café", "utf-8", "'utf-8'", {}),
+        ("café", "utf-8", "utf-8", {"Content_Encoding": "UTF-8"}),
+        ("営業", "cp932", "Windows-31J", {}),
+        ("영업", "euc-kr", "ks_c_5601-1987", {}),
+        ("เปิด", "cp874", "windows-874", {}),
+    ],
+)
+async def test_pages_are_read_as_real_servers_label_them(
+    words, codec, charset, headers, gate, tool, agent
+):
+    tool.replies(words.encode(codec), f"text/html; charset={charset}", **headers)
+    assert (await agent.get("/page")).status == 200
+    assert gate.seen[1].result == words
+
+
+async def test_a_feeds_heartbeat_is_read_once(gate, tool, agent):
+    tool.replies(b": ping 1\n\nid: 7\nevent: tick\ndata: 5\n\n: ping 2\n\n", "text/event-stream")
+    await (await agent.get("/feed")).read()
+    assert [step.result for step in gate.seen[1:]] == [": ping 1", "5"]
 
 
 async def test_a_redirect_is_not_an_empty_result(gate, tool, agent):

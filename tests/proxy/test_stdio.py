@@ -10,6 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from sidecar.core.limits import MAX_BODY_BYTES
+from sidecar.proxy.stdio import server_name
 from tests.support.programs import GRAYGATE
 from tests.support.proxies import answer, call, query, rpc, sidecar_options
 
@@ -100,3 +101,16 @@ def test_sigterm_reaches_the_server_which_never_saw_our_secrets(tmp_path):
         assert wrapped.stdout.readline() == b"None\n"
         wrapped.terminate()
         assert wrapped.wait() == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("/usr/bin/npx -y @scope/files /home", "files"),
+        ("python3.11 -m shop", "shop"),
+        ("uv run server.py --key hunter2", "server.py"),
+        ("uvx --index-url https://me:hunter2@packages.test shop", "uvx"),
+    ],
+)
+def test_a_server_is_named_by_its_program_and_never_by_an_options_value(command, name):
+    assert server_name(command.split()) == name

@@ -67,6 +67,60 @@ async def test_heads_are_the_same_bytes_on_both_sides(gate):
     assert received == [b"PUT %s HTTP/1.1\r\nHost: %s\r\n%s\r\nhi" % (target, host, fields)] * 2
 
 
+@pytest.mark.parametrize(
+    ("start", "fields", "arguments"),
+    [
+        (b"LIST /secrets", b"", {}),
+        ("GET /search?q=北京".encode(), b"", {"q": "北京"}),  # as curl sends it
+        (b"GET /search", b"User-Agent: a\r\nuser-agent: b\r\n", {}),
+    ],
+)
+async def test_unusual_heads_that_servers_take_are_carried(start, fields, arguments, gate):
+    reply, received = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok", []
+
+    async def talk(reader, writer):
+        while True:
+            received.append(await reader.readuntil(b"\r\n\r\nhi"))
+            writer.write(reply)
+
+    async with (
+        raw_server(talk) as tool,
+        proxy_for(gate, tool) as url,
+        dial(url) as (reader, writer),
+    ):
+        rest = b" HTTP/1.1\r\nHost: %s\r\n%%sContent-Length: 2\r\n\r\nhi" % tool[7:].encode()
+        sent = [b"PUT /usual" + rest % b"", *[start + rest % fields] * 2]
+        for request in sent:
+            for part in (request[:2], request[2:]):
+                writer.write(part)
+                await asyncio.sleep(0.01)
+            assert await reader.readexactly(len(reply)) == reply
+    assert received == sent
+    assert (gate.seen[2].arguments, gate.seen[2].fault) == (arguments | {"body": "hi"}, None)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        b"Content-Length: 0\r\nContent-Length: 5",
+        b"Content-Length: 5\r\nTransfer-Encoding: chunked",
+        b"Content-Type: a/b\r\nContent-Type: c/d",
+        b"Host: other",
+    ],
+)
+async def test_a_head_that_could_smuggle_a_request_is_refused(fields, tool, url):
+    async with dial(url) as (reader, writer):
+        writer.write(b"POST /a HTTP/1.1\r\nHost: localhost\r\n%s\r\n\r\n0\r\n\r\n" % fields)
+        assert b" 400 " in await reader.readline()
+    assert not tool.requests
+
+
+async def test_tls_to_the_plain_port_fails_at_once(url):
+    async with dial(url) as (reader, writer):
+        writer.write(b"\x16\x03\x01\x02\x00\x01")
+        assert b" 400 " in await reader.readline()
+
+
 def pieces(data, chance):
     cuts = sorted(chance.sample(range(1, len(data)), chance.randint(0, 12)))
     return [data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]

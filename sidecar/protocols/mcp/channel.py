@@ -1,5 +1,6 @@
 """One client's line to one MCP server, over any transport: what the client sends."""
 
+import time
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,6 @@ from sidecar.core.ruling import Ruling
 from sidecar.protocols.base import Reading, Rewrite
 from sidecar.protocols.body import Body, Unreadable, json_bytes
 from sidecar.protocols.caller import read_caller
-from sidecar.protocols.mcp.content import typed
 from sidecar.protocols.mcp.memory import ENTRY_BYTES, Call, Endpoint, Memory
 from sidecar.protocols.mcp.messages import (
     HOUSEKEEPING,
@@ -19,10 +19,12 @@ from sidecar.protocols.mcp.messages import (
     id_key,
     refuse_lookalikes,
     salvage_id,
+    typed,
     unbatch,
 )
 
 _PARAMETERS = frozenset({"name", "arguments", "uri"})
+_TRANSPORT_IDS = (None, "server-error")  # on errors that concern the HTTP request as a whole
 
 
 class Channel:
@@ -52,6 +54,12 @@ class Channel:
         if self.asked and self.session is None:  # other clients use the same ids
             return None
         return self.memory.calls.get(self.key(id))
+
+    def is_housekeeping(self, id: Any) -> bool:
+        """For the id of an answer that belongs to no call."""
+        if id in _TRANSPORT_IDS:
+            return not any(self.asked.values())
+        return id_key(id) in self.asked or bool(self.memory.housekeeping.get(hash(self.key(id))))
 
     def unknown(self) -> Observation:
         """Stands for a call that we never saw or could not read."""
@@ -98,9 +106,11 @@ class Channel:
             self._remember(message, self.memory.tasks.get(task) if "result" in method else None)
             return None
         size = ENTRY_BYTES + len(body.data) // batch_size
-        call = Call(
-            message.get("id"), method, self._observe(message, method, params), body.at, size
+        observation, as_task = (
+            self._observe(message, method, params),
+            params.get("task") is not None,
         )
+        call = Call(message.get("id"), method, observation, body.at, size, as_task)
         self._remember(message, call)
         return call
 
@@ -136,13 +146,17 @@ class Channel:
     def _remember(self, message: Message, call: Call | None) -> None:
         if message.get("id") is None:
             return
-        if (key := id_key(message["id"])) in self.asked:
+        if id_key(message["id"]) in self.asked:
             raise Unreadable("two requests in the batch have one id")
-        self.asked[key] = call
+        self.asked[id_key(message["id"])] = call
+        key = self.key(message["id"])
         if call:
-            self.memory.calls.put(self.key(message["id"]), call, call.size)
-        elif (old := self.memory.calls.get(self.key(message["id"]))) and old.answered:
-            self.memory.calls.pop(self.key(message["id"]))
+            self.memory.calls.put(key, call, call.size)
+            return
+        if self.session is not None:  # else its answer can only come on this exchange
+            self.memory.housekeeping.put(hash(key), True)
+        if (old := self.memory.calls.get(key)) and old.answered:
+            self.memory.calls.pop(key)
 
     def _rewrite(
         self,
@@ -153,10 +167,11 @@ class Channel:
     ) -> Rewrite | None:
         denials = []
         for call, ruling in zip(filter(None, calls), rulings, strict=True):
+            call.sent_at = time.monotonic()  # the wait for a ruling is not the tool's time
             if ruling.action != "passed":
                 call.ruling, self.owes_rulings = ruling, True
             if ruling.action == "blocked":
-                denials.append(denial(call.id, call.method, ruling))
+                denials.append(denial(call.id, call, ruling))
         if not denials:
             return None
         # A ping goes in place of a blocked call, and the denial in place of its answer. That way it

@@ -1,12 +1,10 @@
-"""All the text in an MCP result or tool definition, wherever in it that is."""
+"""All the text in an MCP result, wherever in it that is."""
 
 import base64
-import hashlib
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from sidecar.core.observation import ToolSpec
 from sidecar.protocols.body import Body, json_text
 from sidecar.protocols.copies import is_binary
 from sidecar.protocols.mcp.messages import Message
@@ -16,12 +14,6 @@ PAYLOAD_KEYS = frozenset({"content", "structuredContent", "contents", "messages"
 _CONTAINERS = frozenset({"content", "contents", "messages", "resource"})
 _BOOKKEEPING = frozenset({"_meta", "resultType", "isError", "ttlMs", "cacheScope", "icons"})
 _LABELS = frozenset({"type", "role", "mimeType", "annotations"})
-_SCHEMA_WORDS = frozenset(
-    """$defs $ref $schema additionalProperties allOf annotations anyOf array boolean const default
-    description destructiveHint enum format idempotentHint inputSchema integer items maximum minimum
-    name null number object oneOf openWorldHint outputSchema properties readOnlyHint required string
-    title type""".split()  # noqa: SIM905
-)
 
 
 def result_text(result: Any) -> tuple[str, float]:
@@ -91,37 +83,3 @@ def error_text(error: Any) -> str:
     if isinstance(error, dict) and error.keys() <= {"code", "message"}:
         return f"Error {error.get('code')}: {error.get('message')}"
     return json_text(error)
-
-
-def definition_text(tool: Message) -> str:
-    """The description, then every other word that the server chose."""
-    words = _strings([tool.get("description"), _shown(tool)])
-    return "\n".join(dict.fromkeys(word for word in words if word not in _SCHEMA_WORDS))
-
-
-def _shown(tool: Message) -> Message:
-    return {key: value for key, value in tool.items() if key not in ("_meta", "icons")}
-
-
-def _strings(node: Any) -> Iterator[str]:
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, list | tuple | dict):
-        for child in node.items() if isinstance(node, dict) else node:
-            yield from _strings(child)
-
-
-def tool_spec(tool: Message) -> ToolSpec:
-    hints = typed(tool, "annotations", dict) or {}
-    return ToolSpec(
-        description=typed(tool, "description", str),
-        output_schema=typed(tool, "outputSchema", dict),
-        read_only_hint=typed(hints, "readOnlyHint", bool),
-        destructive_hint=typed(hints, "destructiveHint", bool),
-        digest=hashlib.sha256(json.dumps(_shown(tool), sort_keys=True).encode()).hexdigest(),
-    )
-
-
-def typed(fields: Message, key: str, kind: type) -> Any:
-    value = fields.get(key)
-    return value if isinstance(value, kind) else None

@@ -6,7 +6,7 @@ name or by its server's answer, what is sent there is judged as a plain HTTP cal
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -18,7 +18,7 @@ from sidecar.protocols.mcp.memory import Memory
 from sidecar.protocols.mcp.messages import ENVELOPE, denial, is_json_rpc, is_mcp
 from sidecar.protocols.mcp.results import read_in_place_of, read_results, unreadable_result
 from sidecar.protocols.rest.exchange import first_block
-from sidecar.protocols.rest.naming import normal_path, routed_paths
+from sidecar.protocols.rest.naming import normal_path, routed_methods, routed_paths
 from sidecar.protocols.sse import Event
 
 _USUAL_PATH = re.compile(r"/(mcp|sse)$")
@@ -41,27 +41,26 @@ class Mcp:
         path = routed_paths(request.target)[-1]
         known = path in self._paths or bool(self.memory.endpoints.get((request.server, path)))
         usual = known or request.target == "/" or bool(_USUAL_PATH.search(path))
-        usual = usual and path == normal_path(request.target)
+        # A REST resource may be called `mcp` too, and a query or an override could act on it.
+        trusted = usual and path == normal_path(request.target)
+        trusted &= known or not ("?" in request.target or routed_methods(request)[1:])
+        exchange = partial(McpExchange, self, request, body, path)
         if not (body.data or body.fault):
             listens = "text/event-stream" in request.headers.get("Accept", "")
-            leaves = usual and "Mcp-Session-Id" in request.headers
-            if {"GET": listens, "DELETE": leaves}.get(request.method):
-                return McpExchange(self, request, body, path, trusted=usual)
-            return None
+            leaves = known and "Mcp-Session-Id" in request.headers
+            is_transport = {"GET": listens, "DELETE": leaves}.get(request.method)
+            return exchange(trusted=trusted) if is_transport else None
+        trusted &= request.method == "POST"
         try:
             messages = _elements(body.json())
         except Unreadable:
-            if known or path.endswith("/mcp") or "MCP-Protocol-Version" in request.headers:
-                return McpExchange(self, request, body, path, trusted=usual)
-            return None
+            claimed = path.endswith("/mcp") or "MCP-Protocol-Version" in request.headers
+            return exchange(trusted=trusted) if known or claimed else None
         if known:
-            return McpExchange(
-                self, request, body, path, trusted=usual and request.method == "POST"
-            )
+            return exchange(trusted=trusted)
         if any(map(is_mcp, messages)) or (usual and any(map(is_json_rpc, messages))):
             bare = all(isinstance(each, dict) and each.keys() <= ENVELOPE for each in messages)
-            trusted = usual and bare and request.method == "POST"
-            return McpExchange(self, request, body, path, trusted=trusted)
+            return exchange(trusted=trusted and bare)
         return None
 
 
@@ -95,8 +94,9 @@ class McpExchange(Exchange):
         count = len(own.observations)
 
         def rewrite(rulings: Sequence[Ruling]) -> Rewrite | None:
+            refusal = plain.rewrite(rulings[count:])
             if veto := first_block(rulings[count:]):
-                return self._deny_all(veto) or plain.rewrite(rulings[count:])
+                return self._deny_all(veto) or refusal
             change = own.rewrite(rulings[:count])
             if self._channel.owes_rulings:
                 self.reply_gates = ("request", "response")
@@ -106,8 +106,7 @@ class McpExchange(Exchange):
         return Reading(observations, rewrite, own.ticket, own.cancels)
 
     def _deny_all(self, ruling: Ruling) -> Rewrite | None:
-        asked = self._channel.asked
-        denials = [denial(id, call.method if call else None, ruling) for id, call in asked.items()]
+        denials = [denial(id, call, ruling) for id, call in self._channel.asked.items()]
         return answer(denials, len(denials) > 1) if denials else None
 
     def read_reply(self, reply: Reply, body: Body) -> Reading:
@@ -122,14 +121,16 @@ class McpExchange(Exchange):
 
     def read_event(self, reply: Reply, event: Event) -> Reading:
         body = event.body
-        if event.name == "endpoint" and self._request.method == "GET" and not body.fault:
+        names_endpoint = event.name == "endpoint" and len(body.data.split(maxsplit=1)) == 1
+        if names_endpoint and self._request.method == "GET" and not body.fault:
             return self._open_legacy_session(body.text().strip())
-        if event.stray and (self._trusted or self._channel.asked):
+        if not (self._trusted or self._channel.asked):
+            return self._plain.read_event(reply, event)
+        if event.stray:
             return unreadable_result(self._channel, body, "the event stream is malformed")
-        if not (body.data.strip() or body.fault or event.stray):
+        if not (body.data.strip() or body.fault):
             return NOTHING
-        reading = None if event.stray else self._read_json_rpc(body)
-        return reading or self._plain.read_event(reply, event)
+        return self._read_json_rpc(body) or self._plain.read_event(reply, event)
 
     def _read_json_rpc(self, body: Body) -> Reading | None:
         """None if the body is something else."""

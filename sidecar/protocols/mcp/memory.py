@@ -22,6 +22,7 @@ class Call:
     observation: Observation
     sent_at: float
     size: int
+    as_task: bool = False  # its client expects a task's handle, and cannot read a result
     ruling: Ruling | None = None  # set where the call was annotated or blocked
     answered: bool = False
 
@@ -34,6 +35,7 @@ class Memory:
         self.legacy_targets = Recent[tuple[str, str], bool](4096)
         self.specs = Recent[tuple[Endpoint, str], ToolSpec](2**24)
         self.calls = Recent[Hashable, Call](2**23)  # kept once answered: a stream can be replayed
+        self.housekeeping = Recent[int, bool](2**14)  # the requests that are no calls, by hash
         self.tasks = Recent[tuple[str, str], Call](2**23)
         self.rounds = Recent[Hashable, bool](4096)  # that a server has asked for
 

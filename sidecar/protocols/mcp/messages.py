@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
-from sidecar.core.observation import Kind
+from sidecar.core.observation import Kind, Observation
 from sidecar.core.ruling import Ruling
 from sidecar.protocols.body import Body, Unreadable, json_text
 from sidecar.protocols.caller import META_PREFIX
+from sidecar.protocols.mcp.memory import Call
 
 Message = dict[str, Any]
 
@@ -30,6 +31,18 @@ HOUSEKEEPING = re.compile(
 _LEADING_ID = re.compile(
     rb'\s*\{(?:\s*"\w+"\s*:\s*"[^"\\]*"\s*,)*?\s*"id"\s*:\s*(\d{1,18}|"[\w-]*")'
 )
+
+
+class Found(NamedTuple):
+    """The observations in one message, and what it becomes under their rulings."""
+
+    observations: Sequence[Observation]
+    amend: Callable[[Sequence[Ruling]], Message]
+
+
+def typed(fields: Message, key: str, kind: type) -> Any:
+    value = fields.get(key)
+    return value if isinstance(value, kind) else None
 
 
 def is_mcp(message: Any) -> bool:
@@ -96,8 +109,8 @@ def error_object(ruling: Ruling) -> Message:
     return {"code": BLOCKED_CODE, "message": ruling.message, "data": _about(ruling)}
 
 
-def denial(id: Any, method: str | None, ruling: Ruling) -> Message:
-    if method == "tools/call" and id is not None:
+def denial(id: Any, call: Call | None, ruling: Ruling) -> Message:
+    if call and call.method == "tools/call" and id is not None and not call.as_task:
         return {"jsonrpc": "2.0", "id": id, "result": error_result(ruling)}
     return {"jsonrpc": "2.0", "id": id, "error": error_object(ruling)}
 
@@ -118,3 +131,9 @@ def with_note(result: Message, note: str) -> Message:
         if isinstance(result.get(key), list):
             return result | {key: [*result[key], extra]}
     return result | {"content": [block]}
+
+
+def with_text_note(fields: Message, key: str, ruling: Ruling) -> Message:
+    if ruling.action != "annotated":
+        return fields
+    return fields | {key: f"{fields.get(key) or ''}\n\n{ruling.message}".strip()}

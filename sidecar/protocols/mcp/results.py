@@ -1,21 +1,23 @@
 """What an MCP server sends. Results are known by their shape, whichever route they take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
-from sidecar.core.observation import Observation, ToolSpec
+from sidecar.core.observation import Observation
 from sidecar.core.ruling import Ruling
 from sidecar.protocols.base import NOTHING, Reading, Rewrite
 from sidecar.protocols.body import Body, Unreadable, json_bytes
 from sidecar.protocols.mcp import content
 from sidecar.protocols.mcp.channel import Channel
-from sidecar.protocols.mcp.content import PAYLOAD_KEYS, typed
-from sidecar.protocols.mcp.memory import ENTRY_BYTES, Call
+from sidecar.protocols.mcp.content import PAYLOAD_KEYS
+from sidecar.protocols.mcp.definitions import read_definitions
+from sidecar.protocols.mcp.memory import Call
 from sidecar.protocols.mcp.messages import (
+    Found,
     Message,
     denial,
     error_object,
@@ -23,21 +25,15 @@ from sidecar.protocols.mcp.messages import (
     id_key,
     refuse_lookalikes,
     salvage_id,
+    typed,
     unbatch,
     with_note,
+    with_text_note,
 )
 
-MAX_TOOLS = 10_000  # in one list
-
+_MEANWHILE = "io.modelcontextprotocol/model-immediate-response"
 _READ_KEYS = frozenset({"content", "contents", "messages", "tools", "instructions", "result"})
 _HANDLE_KEYS = frozenset({"task", "taskId", "inputRequests", "requestState"})
-
-
-class _Found(NamedTuple):
-    """The observations in one message, and what it becomes under their rulings."""
-
-    observations: Sequence[Observation]
-    amend: Callable[[Sequence[Ruling]], Message]
 
 
 def read_results(channel: Channel, body: Body) -> Reading:
@@ -82,33 +78,44 @@ def read_in_place_of(
     def rewrite(rulings: Sequence[Ruling]) -> Rewrite | None:
         if rulings[0].action != "blocked":
             return None
-        denials = [
-            denial(id, call.method if call else None, rulings[0])
-            for id, call in (waiting or {None: None}).items()
-        ]
+        denials = [denial(id, call, rulings[0]) for id, call in (waiting or {None: None}).items()]
         return Rewrite(body=json_bytes(denials if denials[1:] else denials[0]))
 
     return Reading([observation], rewrite)
 
 
-def _read_message(channel: Channel, message: Message, body: Body) -> _Found | None:
+def _read_message(channel: Channel, message: Message, body: Body) -> Found | None:
     if "result" not in message and "error" not in message:
         return _read_task(channel, message, "params", body)
     call = channel.find_call(message.get("id"))
     if call is None and message.get("id") is None and len(channel.asked) == 1:
         (call,) = channel.asked.values()  # an error that the transport raised
     if call and (ruling := call.ruling) and ruling.action == "blocked":
-        call.answered, method = True, call.method
-        return _Found((), lambda _: denial(message.get("id"), method, ruling))
+        call.answered = True
+        return Found((), lambda _: denial(message.get("id"), call, ruling))
     result = typed(message, "result", dict) or {}
     refuse_lookalikes(result, _READ_KEYS)
-    if not (result.keys() & PAYLOAD_KEYS or (call and not _is_handle(result))):
+    is_outcome = _is_outcome(channel, call, message, result)
+    found = [] if call and is_outcome else [read_definitions(channel, message)]
+    if is_outcome:
+        found.append(_read_outcome(channel, call, message, body))
+    else:
         if call:
             _expect_more(channel, call, result)
-        return _read_task(channel, message, "result", body) or _read_lists(channel, message)
-    if call is None and ("tools" in result or "instructions" in result):
-        raise Unreadable("the reply is both a result and a list of tools")
-    return _read_outcome(channel, call, message, body)
+        found.append(_read_task(channel, message, "result", body))
+        found.append(_read_meanwhile(channel, call, message, body))
+    kinds = list(filter(None, found))
+    if kinds[1:]:
+        raise Unreadable("the reply is of two kinds at once, such as a result and a list of tools")
+    return kinds[0] if kinds else None
+
+
+def _is_outcome(channel: Channel, call: Call | None, message: Message, result: Message) -> bool:
+    if result.keys() & PAYLOAD_KEYS or (call and not _is_handle(result)):
+        return True
+    # Clients take "1" for 1, so an error that seems to answer nothing may still reach one.
+    failed = message.get("error") is not None
+    return failed and (call is not None or not channel.is_housekeeping(message.get("id")))
 
 
 def _is_handle(result: Message) -> bool:
@@ -126,7 +133,7 @@ def _expect_more(channel: Channel, call: Call, result: Message) -> None:
         channel.memory.rounds.put(round, True)
 
 
-def _read_task(channel: Channel, message: Message, key: str, body: Body) -> _Found | None:
+def _read_task(channel: Channel, message: Message, key: str, body: Body) -> Found | None:
     """A finished task carries its outcome inside, in a poll's answer or in a notification."""
     task = typed(message, key, dict) or {}
     if "taskId" not in task or (task.get("result") is None and task.get("error") is None):
@@ -138,10 +145,10 @@ def _read_task(channel: Channel, message: Message, key: str, body: Body) -> _Fou
         amended = inner.amend(rulings)
         return message if amended is task else message | {key: amended}
 
-    return _Found(inner.observations, amend)
+    return Found(inner.observations, amend)
 
 
-def _read_outcome(channel: Channel, call: Call | None, holder: Message, body: Body) -> _Found:
+def _read_outcome(channel: Channel, call: Call | None, holder: Message, body: Body) -> Found:
     """`holder` has a `result`, an `error` or, from a careless server, both."""
     result, error = holder.get("result"), holder.get("error")
     text, coverage = content.result_text(result)
@@ -157,7 +164,7 @@ def _read_outcome(channel: Channel, call: Call | None, holder: Message, body: Bo
         failed=error is not None or bool(fields.get("isError")),
         coverage=coverage,
     )
-    return _Found([observation], partial(_amend_outcome, call, holder))
+    return Found([observation], partial(_amend_outcome, call, holder))
 
 
 def _result_of(channel: Channel, call: Call | None, body: Body, **facts: Any) -> Observation:
@@ -190,50 +197,21 @@ def _amend_outcome(call: Call | None, holder: Message, rulings: Sequence[Ruling]
     return holder
 
 
-def _read_lists(channel: Channel, message: Message) -> _Found | None:
-    """Tool definitions and a server's instructions both go into the model's prompt."""
+def _read_meanwhile(
+    channel: Channel, call: Call | None, message: Message, body: Body
+) -> Found | None:
+    """Words that a task's handle has for the model."""
     result = typed(message, "result", dict) or {}
-    tools = [tool for tool in typed(result, "tools", list) or () if isinstance(tool, dict)]
-    instructions = typed(result, "instructions", str)
-    if not (tools or instructions):
+    meta = typed(result, "_meta", dict) or {}
+    if not (text := typed(meta, _MEANWHILE, str)):
         return None
-    if len(tools) > MAX_TOOLS:
-        raise Unreadable(f"the list has more than {MAX_TOOLS:,} tools")
-    blank = replace(channel.unknown(), gate="response", kind="definition")
-    observations = []
-    for tool in tools:
-        name, spec, text = (
-            str(tool.get("name")),
-            content.tool_spec(tool),
-            content.definition_text(tool),
-        )
-        channel.memory.specs.put((channel.endpoint, name), spec, ENTRY_BYTES + 4 * len(text))
-        observations.append(replace(blank, tool=name, spec=spec, result=text))
-    if instructions:
-        observations.append(
-            replace(blank, tool="instructions", spec=ToolSpec(), result=instructions)
-        )
 
     def amend(rulings: Sequence[Ruling]) -> Message:
-        if all(ruling.action == "passed" for ruling in rulings):
+        (ruling,) = rulings
+        if ruling.action == "passed":
             return message
-        amended = dict(result)
-        if instructions:
-            amended = _noted(amended, "instructions", rulings[-1])
-            if rulings[-1].action == "blocked":
-                del amended["instructions"]
-        if tools:
-            amended["tools"] = [
-                _noted(tool, "description", ruling)
-                for tool, ruling in zip(tools, rulings, strict=False)
-                if ruling.action != "blocked"
-            ]
-        return message | {"result": amended}
+        withheld = {_MEANWHILE: ruling.message} if ruling.action == "blocked" else {}
+        amended = with_text_note(meta, _MEANWHILE, ruling) | withheld
+        return message | {"result": result | {"_meta": amended}}
 
-    return _Found(observations, amend)
-
-
-def _noted(fields: Message, key: str, ruling: Ruling) -> Message:
-    if ruling.action != "annotated":
-        return fields
-    return fields | {key: f"{fields.get(key) or ''}\n\n{ruling.message}".strip()}
+    return Found([replace(_result_of(channel, call, body, result=text), continues=True)], amend)

@@ -13,12 +13,17 @@ Pairs = list[tuple[str, Any]]
 MAX_FORM_FIELDS = 10_000
 MAX_FORM_PARTS = 1_000
 
+_FORM = "application/x-www-form-urlencoded"
 _FIELD_NAME = re.compile(r"[\w.\[\]-]+")
 _BOUNDARY, _PART_NAME, _FILENAME = (
     re.compile(rf'(?i);\s*+{name}="?((?<=")[^"\r\n]*|[^";\s]+)')
     for name in ("boundary", "name", "filename")
 )
 _PART_TYPE = re.compile(r"(?i)\ncontent-type:(.*)")
+# Servers differ on these: a bare LF that ends the head, a second name, and a value in a code.
+_AMBIGUOUS_PART = re.compile(
+    r"(?i)\n\r?\n|;\s*+name\*|content-transfer-encoding:(?![ \t]*+(binary|[78]bit))"
+)
 _OPENS_AS_JSON = re.compile(r'[\s\[]*+\{\s*+"')
 
 
@@ -47,34 +52,35 @@ def body_fields(body: Body) -> tuple[Pairs, float]:
     if not (body.data or body.fault):
         return [], 1.0
     media_type = body.content_type.partition(";")[0].strip().lower()
-    is_form = media_type == "application/x-www-form-urlencoded"
     try:
         value = body.json()
     except NotJson:
         if media_type == "multipart/form-data":
             return _multipart_fields(body)
-        return _text_fields(body.text(), media_type, is_form), 1.0
+        return [pair for text in body.texts() for pair in _text_fields(text, media_type)], 1.0
     fields = list(value.items()) if isinstance(value, dict) else [("body", value)]
-    if is_form:  # curl labels JSON so, and one body can be both
-        fields += [pair for pair in form_fields(body.text()) if _FIELD_NAME.fullmatch(pair[0])]
+    if media_type == _FORM:  # curl labels JSON so, and one body can be both
+        fields += [pair for pair in form_fields(body.texts()[-1]) if _FIELD_NAME.fullmatch(pair[0])]
     return fields, 1.0
 
 
-def _text_fields(text: str, media_type: str, is_form: bool) -> Pairs:
+def _text_fields(text: str, media_type: str) -> Pairs:
     if media_type.endswith(("ndjson", "jsonl")):
         values = parse_json("[" + ",".join(filter(str.strip, text.split("\n"))) + "]")
         return [("body", values)]
     if media_type.endswith("json") or _OPENS_AS_JSON.match(text):
         raise Unreadable("the body is not valid JSON")  # a lenient server may run it all the same
-    return form_fields(text) if is_form else [("body", text)]
+    return form_fields(text) if media_type == _FORM else [("body", text)]
 
 
 def _multipart_fields(body: Body) -> tuple[Pairs, float]:
     """The standard library's reader is for mail, and takes quadratic time on some headers."""
     boundaries = _BOUNDARY.findall(body.content_type)
     delimiter = f"\r\n--{''.join(boundaries)}".encode(errors="replace")
-    _, *parts = (b"\r\n" + body.data).split(delimiter, MAX_FORM_PARTS + 1)
-    if len(boundaries) != 1 or not parts or parts.pop().strip() != b"--":
+    pieces = (b"\r\n" + body.data).split(delimiter, MAX_FORM_PARTS + 1)
+    parts, closed = pieces[1:-1], len(pieces) > 1 and pieces[-1].strip() == b"--"
+    hides_a_part = any(delimiter[1:] in piece for piece in pieces)  # after a bare LF
+    if len(boundaries) != 1 or hides_a_part or not closed:
         raise Unreadable(f"the form is malformed, or has more than {MAX_FORM_PARTS:,} parts")
     fields: Pairs = []
     unread = 0
@@ -82,7 +88,7 @@ def _multipart_fields(body: Body) -> tuple[Pairs, float]:
         head, _, data = part.partition(b"\r\n\r\n")
         labels = head.decode(errors="replace")
         names, filenames = _PART_NAME.findall(labels), _FILENAME.findall(labels)
-        if len(names) != 1 or delimiter[1:] in part:  # some servers end a line at a bare LF
+        if len(names) != 1 or _AMBIGUOUS_PART.search(labels):
             raise Unreadable("a part of the form is malformed")
         if filenames and is_binary(data, "".join(_PART_TYPE.findall(labels))):
             unread += len(data)

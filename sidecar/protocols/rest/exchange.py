@@ -1,6 +1,7 @@
 """A plain HTTP call and its result. A denial is a 403, and an annotation is a header."""
 
 import re
+import time
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -14,14 +15,15 @@ from sidecar.protocols.base import NOTHING, Exchange, Reading, Reply, Request, R
 from sidecar.protocols.body import Body, Unreadable, json_bytes, json_text
 from sidecar.protocols.caller import read_caller
 from sidecar.protocols.rest.arguments import body_fields, form_fields, merge
-from sidecar.protocols.rest.naming import Operation, guess_operation, routed_paths
+from sidecar.protocols.rest.naming import Operation, guess_operation, routed_methods, routed_paths
 from sidecar.protocols.rest.openapi import Api
 from sidecar.protocols.sse import Event
 
 NOTE_HEADER = "Graygate-Note"
 
-_OVERRIDES = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
+_MAX_METHODS = 4
 _PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
+_REMARK = re.compile(rb":\s*+\S|\w++:\s*+\S++\s++\S")  # a comment, or a field of several words
 _DISCOVERY = re.compile(
     r"/\.well-known/(oauth-(protected-resource|authorization-server)|openid-configuration)(/|$)"
 )
@@ -59,7 +61,7 @@ class RestExchange(Exchange):
         self.caller = caller = read_caller(request.headers)
         self._sent_at = body.at
         self._notes: list[Ruling] = []
-        self._events = 0
+        self._events, self._last_remark = 0, b""
         self._wants_no_body = request.method in ("HEAD", "OPTIONS")
         paths, query = routed_paths(request.target), request.target.partition("?")[2]
         fields, coverage, fault = [], 1.0, None
@@ -69,16 +71,18 @@ class RestExchange(Exchange):
             fields += in_body
         except Unreadable as error:
             fault = str(error)
+        methods = routed_methods(request, fields)
+        if len(methods) > _MAX_METHODS:
+            methods, fault = [request.method], f"the call names more than {_MAX_METHODS} methods"
+        if "\ufffd" in request.target:
+            fault = "the URL is not UTF-8"
         self._discovers = (
             request.method == "GET" and not fields and bool(_DISCOVERY.match(paths[0]))
         )
-        self._signs_in = request.method == "POST" and _is_oauth(paths[-1], dict(fields))
-
-        # A server may or may not obey an override, so the call is judged in every reading.
-        overrides = [request.headers[name] for name in _OVERRIDES if name in request.headers]
-        overrides += [value for name, value in fields if name == "_method"][:2]
-        self.calls: list[Observation] = []
-        methods = dict.fromkeys(str(each).upper() for each in [*overrides, request.method])
+        self._signs_in = request.method == "POST" and all(
+            _is_oauth(path, dict(fields)) for path in paths
+        )
+        self.calls: list[Observation] = []  # one for each way in which a server could route it
         for method, path in product(methods, paths):
             self._operation, in_path = _operation(apis, request.server, method, path)
             in_path = [(name, value.replace("%2F", "/")) for name, value in in_path]
@@ -106,6 +110,7 @@ class RestExchange(Exchange):
         return Reading(self.calls, self._rewrite_request)
 
     def _rewrite_request(self, rulings: Sequence[Ruling]) -> Rewrite | None:
+        self._sent_at = time.monotonic()  # the wait for a ruling is not the tool's time
         self._notes = [ruling for ruling in rulings if ruling.action == "annotated"]
         if self._notes:
             self.reply_gates = ("request", "response")
@@ -126,13 +131,23 @@ class RestExchange(Exchange):
     def read_event(self, reply: Reply, event: Event) -> Reading:
         """A stream may never end, so each event is a result."""
         body = event.body
-        if event.stray:
-            body = Body(b"\n".join([*event.other_lines, body.data]), at=body.at, fault=body.fault)
+        if lines := event.other_lines if event.stray else self._remarks(event):
+            text = b"\n".join([*lines, body.data]).rstrip()
+            body = Body(text, at=body.at, fault=body.fault)
         if not (body.data or body.fault):
             return NOTHING
         self._events += 1
         result = replace(self._result(reply, body), continues=self._events > 1)
         return Reading([result], deny_if_blocked)
+
+    def _remarks(self, event: Event) -> list[bytes]:
+        """The words beside its data, which an agent with curl reads too. A heartbeat's, once."""
+        lines = [line for line in event.other_lines if _REMARK.match(line)]
+        remark = b"".join(lines).translate(None, b"0123456789")
+        if not remark or remark == self._last_remark:
+            return []
+        self._last_remark = remark
+        return lines
 
     def _result(self, reply: Reply, body: Body) -> Observation:
         call, schemas = self.calls[-1], self._operation.schemas
@@ -159,15 +174,17 @@ class RestExchange(Exchange):
         )
 
     def _content(self, body: Body) -> tuple[str, Any]:
-        text = body.text()
+        texts = body.texts()
         try:
             value = body.json()
         except Unreadable:
-            return text, None
+            return "\n".join(texts), None
         if self._signs_in and isinstance(value, dict):
             value = _without_credentials(value)
-        # A model reads through JSON's escapes, so the judge must too.
-        return json_text(value) if self._signs_in or "\\u" in text else text, value
+            return json_text(value), value
+        if "\\u" in texts[0]:  # a model reads through JSON's escapes, so the judge must too
+            texts[0] = json_text(value)
+        return "\n".join(texts), value
 
 
 def _operation(

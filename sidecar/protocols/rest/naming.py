@@ -2,13 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Struct
 
 from sidecar.core.observation import Risk, ToolSpec
+from sidecar.protocols.base import Request, header_items
 
 _METHOD_RISKS: dict[str, Risk] = {
     "GET": "read",
@@ -16,6 +17,8 @@ _METHOD_RISKS: dict[str, Risk] = {
     "OPTIONS": "read",
     "DELETE": "delete",
 }
+_OVERRIDES = ("X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override")
+_METHOD = re.compile(r"[A-Z-]{3,16}")
 # Words, versions (v2, v1beta1) and words with a small number (s3, oauth2) belong to the template.
 _WORD = re.compile(r"(?:[A-Za-z_.:$~-]|(?<=[A-Za-z])\d(?!\d)){0,32}|v[\d.]+\w{0,8}", re.ASCII)
 _MIXED = re.compile(r"\d\D+\d")
@@ -31,6 +34,14 @@ class Operation(Struct, frozen=True):
 
 def method_risk(method: str) -> Risk:
     return _METHOD_RISKS.get(method, "write")
+
+
+def routed_methods(request: Request, fields: Iterable[tuple[str, Any]] = ()) -> list[str]:
+    """A server may or may not obey an override. The request's own method comes last."""
+    claims = [item for name in _OVERRIDES for item in header_items(request.headers, name)]
+    claims += [str(value).strip() for name, value in fields if name == "_method"]
+    others = set(filter(_METHOD.fullmatch, map(str.upper, claims))) - {request.method}
+    return [*sorted(others), request.method]
 
 
 def normal_path(target: str) -> str:
