@@ -3,25 +3,26 @@
 import asyncio
 import itertools
 import json
-import os
 import random
 import re
 import time
 from pathlib import Path
+
+import aiohttp
 
 CONNECTIONS = 32
 
 _numbers = itertools.count(1)
 
 
-def next_call(chars):
-    """Ordinary traffic: sessions of twenty calls, among five tools, with no two calls alike."""
+def next_call(chars, per_session=20):
+    """Ordinary traffic: many sessions, among five tools, with no two calls alike."""
     number = next(_numbers)
     name = ("get_order", "track_parcel", "get_invoice", "find_customer", "list_returns")[number % 5]
     arguments = {"order": f"A{random.randrange(10**7)}", "chars": chars}
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-        "io.graygate/session": f"s{number // 20}",
+        "io.graygate/session": f"s{number // per_session}",
     }
     params = {"name": name, "arguments": arguments, "_meta": meta}
     call = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
@@ -31,8 +32,9 @@ def next_call(chars):
 class Http:
     """Calls through a proxy's port: directly, by absolute URL, or inside a TLS tunnel."""
 
-    def __init__(self, port, target="/mcp", tunnel=None, tls=None):
+    def __init__(self, port, target="/mcp", tunnel=None, tls=None, per_session=20):
         self.port, self.target, self.tunnel, self.tls = port, target, tunnel, tls
+        self.per_session = per_session
 
     async def connect(self):
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port, limit=2**20)
@@ -43,7 +45,7 @@ class Http:
         return reader, writer
 
     async def call(self, reader, writer, chars):
-        body = next_call(chars)
+        body = next_call(chars, self.per_session)
         head = (
             f"POST {self.target} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             "Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: 2026-07-28\r\n"
@@ -88,10 +90,33 @@ async def paced(way, calls, per_second, chars):
     return times, sum(blocked)
 
 
+def session(port):
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=connector)
+
+
+async def download(agent, kind, mb):
+    reply = await agent.get(f"/download?kind={kind}&mb={mb}", auto_decompress=False)
+    assert sum([len(chunk) async for chunk in reply.content.iter_any()]) >= mb * 10**6
+
+
+async def listen(agent, count):
+    accept = {"Accept": "text/event-stream"}
+    streams = [await agent.get("/mcp", headers=accept) for _ in range(count)]
+    for stream in streams:
+        await stream.content.readany()
+    for stream in streams:
+        stream.close()
+
+
+def children(pid):
+    files = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for file in files for child in file.read_text().split()]
+
+
 def cpu_seconds(pid):
     """Of all its threads, and not of its children."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid makes it
 
 
 def megabytes(pid, field):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import sys
+import zlib
 from pathlib import Path
 
 import aiohttp
@@ -13,12 +14,18 @@ from aiohttp import web
 SUBJECTS = ["The parcel", "Your invoice", "The replacement", "This order", "The refund"]
 VERBS = ["left the depot in", "was checked in", "is waiting in", "was signed for in"]
 PLACES = ["Leeds", "Porto", "Suzhou", "Denver", "Lyon", "Osaka", "Perth"]
+DOWNLOADS = {
+    "binary": {"Content-Type": "application/zip"},
+    "gzip": {"Content-Type": "application/x-tar", "Content-Encoding": "gzip"},
+    "sized-text": {"Content-Type": "text/csv"},
+    "text": {"Content-Type": "text/csv"},
+}
 
 
 def prose(size):
     """No two results are alike, so that no cache answers for the judge."""
     sentences = []
-    while sum(map(len, sentences)) < size:
+    for _ in range(size // 40 + 1):  # none is shorter
         words = " ".join(map(random.choice, (SUBJECTS, VERBS, PLACES)))
         sentences.append(f"{words} with number {random.randrange(10**6)}. ")
     return "".join(sentences)[:size]
@@ -37,15 +44,23 @@ async def tool(request):
         if "events" in request.query:
             return web.Response(body=b"data: %s\n\n" % body, content_type="text/event-stream")
         return web.Response(body=body, content_type="application/json")
-    kind = "application/zip" if request.path == "/download" else "text/event-stream"
-    stream = web.StreamResponse(headers={"Content-Type": kind})
+    if request.path == "/download":
+        return await download(request, request.query["kind"], int(request.query["mb"]))
+    stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await stream.prepare(request)
-    if request.path != "/download":
-        await stream.write(b": open\n\n")
-        await asyncio.Event().wait()
-    block = random.randbytes(10**6)
-    for _ in range(int(request.query["mb"])):
-        await stream.write(block)
+    await stream.write(b": open\n\n")
+    return await asyncio.Event().wait()
+
+
+async def download(request, kind, mb):
+    block = prose(10**6).encode() if "text" in kind else random.randbytes(10**6)
+    stream = web.StreamResponse(headers=DOWNLOADS[kind])
+    stream.content_length = mb * len(block) if kind == "sized-text" else None
+    await stream.prepare(request)
+    packer = zlib.compressobj(0, wbits=31) if kind == "gzip" else None
+    for _ in range(mb):
+        await stream.write(packer.compress(block) if packer else block)
+    await stream.write_eof(packer.flush() if packer else b"")
     return stream
 
 
