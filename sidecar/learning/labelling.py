@@ -2,12 +2,12 @@
 
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Engine, case, func, or_, select
 
 from sidecar.core.errors import Refusal
 from sidecar.core.redaction import storable
@@ -136,21 +136,24 @@ class Walk:
         self._answers: dict[str, tuple[Stratum, Answer]] = {}
         running = select(deployments.c.version).where(deployments.c.retired_at.is_(None))
         earlier = verdict_log.alias().c
-        done = select(earlier.step_id, earlier.policy).join(
+        done = select(earlier.step_id + earlier.policy).join(
             labels, labels.c.verdict_id == earlier.id
         )
         conditions = [
             *among(policies, scope),
             _log.policy_version.in_(running),
-            tuple_(_log.step_id, _log.policy).not_in(done),  # under whichever version
+            # Under whichever version. As a pair, SQLite would compare it with every label.
+            (_log.step_id + _log.policy).not_in(done),
             or_(WOULD_ACT, _log.model.is_not(None)),  # that no rule fired is not worth a look
         ]
         with engine.connect() as connection:
             self._sizes = count_strata(connection, *conditions)
             order = _order(self._sizes, count)
+            wanted = Counter(order)
+            thinned = _thin(connection, wanted, self._sizes, *conditions)
             pools = {
-                stratum: draw(connection, stratum, wanted, *conditions)
-                for stratum, wanted in Counter(order).items()
+                stratum: draw(connection, stratum, number, _log.id.in_(thinned[stratum]))
+                for stratum, number in wanted.items()
             }
         self.verdicts = [pools[stratum].pop() for stratum in order if pools[stratum]]
 
@@ -178,6 +181,28 @@ class Walk:
         ]
         with self._engine.begin() as connection:
             record_labels(connection, made)
+
+
+def _thin(
+    connection: Connection,
+    wanted: Counter[Stratum],
+    sizes: dict[Stratum, int],
+    *conditions: ColumnElement[bool],
+) -> dict[Stratum, list[str]]:
+    """A few times as many ids as each stratum needs, at random, in one pass over the log."""
+    chances: dict[str, dict[Band, float]] = defaultdict(dict)
+    for (version, band), number in wanted.items():
+        chances[version][band] = (2 * number + 30) / sizes[version, band]
+    kept: dict[Stratum, list[str]] = defaultdict(list)
+    if chances:
+        by_band = {version: case(each, value=BAND) for version, each in chances.items()}
+        sqlite = connection.dialect.name == "sqlite"
+        dice = func.abs(func.random() * 2.0**-63) if sqlite else func.random()
+        lucky = dice < case(by_band, value=_log.policy_version)
+        query = select(_log.id, _log.policy_version, BAND).where(IS_JUDGED, lucky, *conditions)
+        for id, version, band in connection.execute(query):
+            kept[version, band].append(id)
+    return kept
 
 
 def _order(sizes: dict[Stratum, int], count: int) -> list[Stratum]:

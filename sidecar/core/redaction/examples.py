@@ -17,5 +17,5 @@ def is_made_up(value: bytes) -> bool:
 
 
 def looks_issued(value: bytes) -> bool:
-    """It has a vendor's form, or is long and random."""
-    return bool(shape_of(value) or _RANDOM.match(value[:64]))
+    """It has a vendor's form, is long and random, or is as long as a private key."""
+    return len(value) > 128 or bool(shape_of(value) or _RANDOM.match(value[:64]))

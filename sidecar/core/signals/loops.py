@@ -116,7 +116,7 @@ def _repeat(call: Call, before: Call, tool: str, signals: Signals) -> None:
 
 
 def _any_text(leaves: Sequence[Leaf], test: Callable[[str], object]) -> bool:
-    return any(isinstance(leaf, str) and test(leaf[:_STATUS_CHARS]) for _, leaf in leaves[:4])
+    return any(test(leaf[:_STATUS_CHARS]) for _, leaf in leaves[:4] if isinstance(leaf, str))
 
 
 @functools.lru_cache(maxsize=64)

@@ -30,6 +30,10 @@ _FOR_EACH_PART = (
     *("additionalProperties", "propertyNames", *_UNEVALUATED),
 )
 
+_PATTERN = re.compile(rb'"pattern":"(?:[^"\\]++|\\.)*+"')
+_BACKTRACKS = re.compile(rb"\(\?<?[=!]|\\\\[1-9]")
+
+_MAX_PATTERNS = 100
 _MAX_SCHEMA_BYTES = 2**18
 _FREE_CHECKS = 100_000
 _CHECKS_PER_VALUE = 64  # beyond the free ones
@@ -42,6 +46,8 @@ _FIRST_ERROR_CHECKS = 20_000
 def check_schema(schema: dict[str, Any]) -> None:
     """Raise ValueError for a schema that is invalid or refers to another document."""
     _usable(schema)
+    if any(map(_BACKTRACKS.search, _PATTERN.findall(msgspec.json.encode(schema)))):
+        raise ValueError("a pattern looks around or refers back, which is not supported")
 
 
 def schema_signals(
@@ -72,7 +78,7 @@ class _Schema:
         self._has_branches = re.search(rb'"(?:any|one)Of"', msgspec.json.encode(root)) is not None
         self._known: dict[tuple[int, int], int] = {}
         self._checks_of([1] * 4)  # compiling follows the references too
-        patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000)
+        patterns = jsonschema_rs.RegexOptions(size_limit=2**20)  # the engine that is linear
         self._validator = jsonschema_rs.validator_for(
             root, retriever=_refuse, pattern_options=patterns
         )
@@ -152,6 +158,12 @@ def _usable(schema: dict[str, Any]) -> _Schema:
 @functools.lru_cache(maxsize=512)
 def _compiled(document: bytes) -> _Schema | str:
     """The schema, or why it is of no use."""
+    if len(set(_PATTERN.findall(document))) > _MAX_PATTERNS:
+        return f"it has more than {_MAX_PATTERNS} patterns"
+    # Zod writes such a pattern for every e-mail address, and the rest of its schema is still good.
+    document = _PATTERN.sub(
+        lambda at: b'"pattern":""' if _BACKTRACKS.search(at[0]) else at[0], document
+    )
     try:
         return _Schema(msgspec.json.decode(document))
     except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:

@@ -33,7 +33,8 @@ _VAGUE = re.compile(
 )
 _TERM = re.compile(r"[^\W_\u3400-\u9fff]+|(?=([\u3400-\u9fff]{2}))")
 _STATEMENT = re.compile(
-    r"(?i)\s*(?:select\b.*\bfrom\b|with \w+ as|insert into|update \w+ set|[{(]|\w+\{|.*\[\d+[smhd]\])"
+    r"(?i)\s*(?:select\b.*\bfrom\b|with \w+ as|insert into|update \w+ set"
+    r"|[{(]|\w+\{|.*\[\d+[smhd]\])"
 )
 
 

@@ -8,7 +8,7 @@ from sidecar.core.conditions import Facts
 from sidecar.core.observation import ToolSpec
 from sidecar.core.policy_text import parse_policy
 from sidecar.core.screening import Screener
-from sidecar.core.signals.schema import schema_signals
+from sidecar.core.signals.schema import check_schema, schema_signals
 from tests.support.traffic import Agent
 
 ITSELF = {"$ref": "#"}
@@ -53,3 +53,10 @@ def test_a_tree_is_checked_to_its_leaves():
 def test_a_million_failed_branches_are_not_listed():
     schema = {"anyOf": [{"items": {"anyOf": [{"type": "string"}] * 60}}]}
     assert schema_signals(schema, "", [1] * 20_000)["schema_invalid"]
+
+
+def test_a_pattern_that_backtracks_is_refused_from_a_policy_and_passed_over_from_a_server():
+    schema = {"required": ["id"], "properties": {"mail": {"pattern": "(?=.*x)y"}}}
+    with pytest.raises(ValueError, match="looks around"):
+        check_schema(schema)
+    assert schema_signals(schema, "", {"mail": "a" * 10**6})["missing_field"]

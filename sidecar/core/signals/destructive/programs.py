@@ -167,7 +167,7 @@ _RULES: dict[str, Rule] = {
     "hdfs hadoop": _lines((r".*? (?:-rm -r|-rmr|-format) ", True, "files")),
     "dropdb": _lines((r" \S", True, "database")),
     "mysqladmin": _lines((r".* drop ", True, "database")),
-    "redis-cli valkey-cli": _lines((r"(?i)(?: -\S+(?: [^-]\S*)?)*? flush(?:all|db) ", True, "database")),
+    "redis-cli valkey-cli": _lines((r"(?i).* flush(?:all|db) ", True, "database")),
     "rails rake prisma supabase heroku manage.py artisan": _lines(
         (r" (?:(?:db|pg)[: ](?:drop|reset|wipe)|migrate[: ](?:reset|fresh)|flush|apps:destroy"
             r"|db push.* --force-reset) ", True, "database"),
