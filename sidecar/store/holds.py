@@ -73,12 +73,13 @@ def undecided(
 ) -> list[HeldCall]:
     """Holds that wait, oldest first, then those that ended lately, newest first."""
     waiting = _waiting(now)
-    query = select(*_hold[HeldCall.__struct_fields__[:-1]], waiting)
+    query = select(*_hold[HeldCall.__struct_fields__[:-1]], waiting.label("waiting"))
     query = query.where(_hold.decision.is_(None), _hold.expires_at > now - _LISTED_SECONDS)
     if scope is not None:
         query = query.where(_hold.scope == scope)
     order = (waiting.desc(), case((waiting, _hold.created_at)), _hold.created_at.desc())
-    return [HeldCall(*row) for row in connection.execute(query.order_by(*order).limit(most))]
+    rows = connection.execute(query.order_by(*order).limit(most))
+    return [HeldCall(**row._asdict()) for row in rows]
 
 
 def count_waiting(connection: Connection, now: float) -> int:
