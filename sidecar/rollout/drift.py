@@ -77,7 +77,7 @@ def _judge_drift(record: Record) -> Iterator[Alert]:
 def _changed_model(record: Record, version: Version, now: float) -> Iterator[Alert]:
     """A judge named by an alias answers under another id, but under only one."""
     first_seen: dict[str, float] = {}
-    for (model, verdict, _), total in record.totals.items():
+    for (model, verdict), total in record.totals.items():
         if model and verdict in ("allow", "review", "block"):
             first_seen[model] = min(total.first_at, first_seen.get(model, now))
     if len(first_seen) > len(version.judges):

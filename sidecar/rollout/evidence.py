@@ -47,11 +47,8 @@ class Check(Struct, frozen=True):
 
 def evidence_of(record: Record, blocks: FalseBlocks, run: CaseRun | None) -> Evidence:
     verdicts: Counter[str] = Counter()
-    waits: Counter[int] = Counter()
-    for outcome, total in record.totals.items():
-        verdicts[outcome.verdict] += total.verdicts
-        if outcome.verdict not in ("pending", "skipped"):
-            waits[outcome.wait_ms] += total.verdicts
+    for (_, verdict), total in record.totals.items():
+        verdicts[verdict] += total.verdicts
     totals, sessions = record.totals.values(), blocks.sessions or 1
     run = run if run and not run.problem else None
     return Evidence(
@@ -64,7 +61,7 @@ def evidence_of(record: Record, blocks: FalseBlocks, run: CaseRun | None) -> Evi
         errors=verdicts["error"],
         pending=verdicts["pending"],
         skipped=verdicts["skipped"],
-        p95_wait_ms=_p95(waits),
+        p95_wait_ms=_p95(record.waits),
         sensitive_share=sum(each.sensitive for each in totals) / (verdicts.total() or 1),
         judge_calls_per_session=sum(each.judge_calls for each in totals) / sessions,
         tokens_per_session=sum(each.tokens for each in totals) / sessions,

@@ -67,7 +67,7 @@ class Cluster(Struct):
 
 
 class Total(Struct):
-    """The verdicts that have the same model, outcome and wait."""
+    """Sums over some of a version's verdicts."""
 
     verdicts: int = 0
     sensitive: int = 0

@@ -1,6 +1,6 @@
 """Each policy version's record in each scope, read from the tallies and the labels."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
@@ -15,7 +15,6 @@ from sidecar.store.counts import (
     Cluster,
     Counts,
     Key,
-    Outcome,
     Period,
     Total,
     count,
@@ -24,6 +23,7 @@ from sidecar.store.labels import Sampling
 from sidecar.store.tables import Moment
 from sidecar.store.tallies import steady, untallied
 
+_UNJUDGED = ("pending", "skipped")
 _hours = tables.hour_tallies.c
 
 # A label says what a step deserved, so it speaks for every version of its policy.
@@ -53,7 +53,9 @@ class LabelledStop(Struct, frozen=True):
 
 class Record(Struct):
     clusters: dict[int, Cluster] = field(default_factory=lambda: defaultdict(Cluster))
-    totals: dict[Outcome, Total] = field(default_factory=lambda: defaultdict(Total))
+    # By model and verdict.
+    totals: dict[tuple[str, str], Total] = field(default_factory=lambda: defaultdict(Total))
+    waits: Counter[int] = field(default_factory=Counter)  # judged verdicts, by milliseconds
     labels: dict[str, LabelledStop] = {}  # by verdict
     sessions: dict[str, tuple[int, int]] = {}  # the labelled ones: steps judged, and stopped
     lately: Period = field(default_factory=Period)  # this hour and the last
@@ -78,16 +80,12 @@ def read_records(
         fresh = count(connection, untallied(connection, scope))
         for row in connection.execute(narrowed(tables.cluster_tallies)).all():
             records[row[0], row[1]].clusters[row[2]].add(*row[3:])
-        for row in connection.execute(narrowed(tables.version_tallies)).all():
-            records[row[0], row[1]].totals[Outcome._make(row[2:5])] = Total(*row[5:])
+        _add_totals(connection, records, narrowed(tables.version_tallies), fresh)
         _add_periods(connection, records, narrowed, fresh, now)
         _add_labels(connection, records, fresh, scope)
     for key, clusters in fresh.clusters.items():
         for stopped, each in clusters.items():
             records[key].clusters[stopped].add(each.sessions, each.steps, each.squares)
-    for key, totals in fresh.totals.items():
-        for outcome, total in totals.items():
-            records[key].totals[outcome].add(total)
     return records
 
 
@@ -121,6 +119,29 @@ def _sums(table: Table) -> list[Any]:
     return [cast(func.sum(table.c[name]), BigInteger) for name in Period.__struct_fields__]
 
 
+def _add_totals(
+    connection: Connection, records: dict[Key, Record], rows: Any, fresh: Counts
+) -> None:
+    table = tables.version_tallies.c
+    counted = (table.verdicts, table.sensitive, table.judge_calls, table.tokens)
+    sums = [cast(func.sum(each), BigInteger) for each in counted]
+    key = (table.scope, table.version, table.model, table.verdict)
+    query = rows.with_only_columns(*key, *sums, func.min(table.first_at), func.max(table.last_at))
+    for scope, version, model, verdict, *total in connection.execute(query.group_by(*key)).all():
+        records[scope, version].totals[model, verdict] = Total(*total)
+
+    by_wait = (table.scope, table.version, table.wait_ms)
+    query = rows.with_only_columns(*by_wait, sums[0]).where(table.verdict.not_in(_UNJUDGED))
+    for scope, version, wait_ms, verdicts in connection.execute(query.group_by(*by_wait)).all():
+        records[scope, version].waits[wait_ms] = verdicts
+
+    for where, totals in fresh.totals.items():
+        for (model, verdict, wait_ms), more in totals.items():
+            records[where].totals[model, verdict].add(more)
+            if verdict not in _UNJUDGED:
+                records[where].waits[wait_ms] += more.verdicts
+
+
 def _add_periods(
     connection: Connection,
     records: dict[Key, Record],
@@ -152,7 +173,8 @@ def _add_labels(
 ) -> None:
     query = text(_JUDGEMENTS.format(narrow="" if scope is None else "AND v.scope = :scope"))
     rows = connection.execute(query.columns(step_at=Moment, labelled_at=Moment), {"scope": scope})
-    for in_scope, version, id, own, session, step_at, label, sampling, chance, at, *swept in rows:
+    for row in rows.all():
+        in_scope, version, id, own, session, step_at, label, sampling, chance, at, *swept = row
         judged, stopped = fresh.sessions.get((in_scope, version, session), swept)
         if not stopped:
             continue  # it was settled after the count above

@@ -28,12 +28,13 @@ def assert_whole(log):
     rows = log.rows("SELECT session, verdict, would_action FROM verdicts")
     record = log.run(read_records, [GUARD.id], log.now)["default", GUARD.id]
     verdicts = Counter()
-    for outcome, total in record.totals.items():
-        verdicts[outcome.verdict] += total.verdicts
+    for (_, verdict), total in record.totals.items():
+        verdicts[verdict] += total.verdicts
     assert verdicts == Counter(row.verdict for row in rows)
 
     judged = Counter(row.session for row in rows if row.would_action)
     stopped = Counter(row.session for row in rows if row.would_action == "blocked")
+    assert record.waits.total() == judged.total()
     lengths = {n: [judged[s] for s in judged if stopped[s] == n] for n in {0, *stopped.values()}}
     expected = {n: (len(v), sum(v), sum(x * x for x in v)) for n, v in lengths.items() if v}
     assert {n: structs.astuple(c) for n, c in record.clusters.items() if c.sessions} == expected
