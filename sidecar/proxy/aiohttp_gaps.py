@@ -33,7 +33,6 @@ class _FastParser:
         self._parser: Any = handler._parser
         self._head = b""  # what has come of the next request
         self._body: StreamReader | None = None  # of the last one
-        self.message_consumed = self._parser.message_consumed
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._parser, name)

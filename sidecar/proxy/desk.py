@@ -111,8 +111,8 @@ class Desk:
             if job.done and not job.done.done():
                 job.done.set_exception(error)
             return
-        if done := job.done:
-            self._handovers.append(lambda: done.done() or done.set_result(found))
+        if job.done:
+            self._handovers.append(partial(_settle, job.done, found))
             return
         for reading in (found,) if isinstance(found, Reading) else found:
             for observation in reading.observations:
@@ -156,6 +156,11 @@ class Desk:
         except Exception as error:
             log.error("the gate failed", error=type(error).__name__)
             return _refusal(observation, "It could not be judged.")
+
+
+def _settle(done: asyncio.Future[T], result: T) -> None:
+    if not done.done():  # else its client has left
+        done.set_result(result)
 
 
 def _refusal(observation: Observation, reason: str) -> Ruling:

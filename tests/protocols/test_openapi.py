@@ -1,5 +1,6 @@
 import jsonschema_rs
 import pytest
+from structlog.testing import capture_logs
 
 from sidecar.core.errors import Refusal
 from sidecar.protocols.base import Reply, Request
@@ -62,6 +63,22 @@ def test_a_fixed_path_wins_and_other_servers_are_not_described(tmp_path):
     assert exchange(anywhere, "/v1/orders/12", "bank.test").calls[0].tool == "refund"
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("Refund an order.", ""), ("Refund an order.", "404"), ("shop.test/", "Shop.test:443/")],
+)
+def test_files_as_people_write_them_give_the_same_name(old, new, tmp_path):
+    api = load(tmp_path, SHOP.replace(old, new))
+    assert exchange(api, "/v1/orders/1").calls[0].tool == "refund"
+
+
+def test_a_schema_that_cannot_be_used_is_reported(tmp_path):
+    with capture_logs() as logs:
+        load(tmp_path)
+        load(tmp_path, SHOP.replace("minimum: 0", "minimum: n/a"))
+    assert [line["operation"] for line in logs] == ["refund"]
+
+
 def test_a_result_carries_the_schema_of_its_status(tmp_path):
     def schema(status):
         reading = exchange(api, "/v1/orders/1").read_reply(Reply(status, {}), Body(b"{}"))
@@ -82,7 +99,7 @@ def test_a_result_carries_the_schema_of_its_status(tmp_path):
         ("#/components/parameters", "other.yaml#", "leaves the file"),
         ("  Amount:", "  Other:", "leads nowhere"),
         ("openapi: 3.0.3", "swagger: '2.0'", "OpenAPI 3"),
-        ("post: {responses: {}}", "post: 1", "not valid OpenAPI"),
+        ("post: {responses: {}}", "post: 1", "POST /orders/latest: this is not valid OpenAPI"),
         ("paths:", "paths: [", "line"),
     ],
 )

@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, get_args
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
+import jsonschema_rs
+import structlog
 import yaml
 
 from sidecar.core.errors import Refusal
@@ -18,6 +20,9 @@ RISK_KEY = "x-graygate-risk"
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 _PLACEHOLDER = re.compile(r"\{([^}]*)\}")
 _MAX_REF_HOPS = 32
+_MISSHAPEN = (AttributeError, KeyError, TypeError)
+
+log = structlog.get_logger()
 
 
 def _or_text(parse: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -41,7 +46,7 @@ class Api:
     def __init__(self, document: dict[str, Any], *, any_server: bool = False) -> None:
         self._document = document
         urls = [urlsplit(_server_url(server)) for server in document.get("servers") or [{}]]
-        self._servers = set() if any_server else {url.netloc.lower() for url in urls} - {""}
+        self._servers = set() if any_server else set(map(_server_name, urls)) - {""}
         bases = "|".join({re.escape(normal_path(url.path).rstrip("/")) for url in urls})
         self._routes: dict[str, list[tuple[re.Pattern[str], list[str], Operation]]] = {}
         # /orders/latest comes before /orders/{id}.
@@ -66,26 +71,32 @@ class Api:
     def _operations(self, template: str) -> Iterator[tuple[str, Operation]]:
         item = self._follow(self._document["paths"][template]) if template[:1] == "/" else {}
         for method in item.keys() & _METHODS:
-            entry, plain_name = item[method], f"{method.upper()} {template}"
-            risk = entry.get(RISK_KEY, method_risk(method.upper()))
-            if risk not in get_args(Risk):
-                choices = ", ".join(get_args(Risk))
-                raise Refusal(f"{plain_name}: {RISK_KEY} is {risk!r}; use one of {choices}")
-            description = "\n".join(
-                entry[key] for key in ("summary", "description") if key in entry
-            )
-            parameters = map(self._follow, item.get("parameters", []) + entry.get("parameters", []))
-            types = {
-                each["name"]: str(self._follow(each.get("schema", {})).get("type"))
-                for each in parameters
-            }
-            operation = Operation(
-                entry.get("operationId", plain_name),
-                ToolSpec(description=description or None, risk=risk),
-                dict(self._result_schemas(entry)),
-                {name: _PARSERS[kind] for name, kind in types.items() if kind in _PARSERS},
-            )
-            yield method.upper(), operation
+            try:
+                yield method.upper(), self._operation(method.upper(), template, item)
+            except (Refusal, *_MISSHAPEN) as error:
+                raise Refusal(f"{method.upper()} {template}: {_cause(error)}") from None
+
+    def _operation(self, method: str, template: str, item: dict[str, Any]) -> Operation:
+        entry = {key: value for key, value in item[method.lower()].items() if value is not None}
+        name = str(entry.get("operationId") or f"{method} {template}")
+        risk = entry.get(RISK_KEY, method_risk(method))
+        if risk not in get_args(Risk):
+            raise Refusal(f"{RISK_KEY} is {risk!r}; use one of {', '.join(get_args(Risk))}")
+        texts = [str(entry[key]) for key in ("summary", "description") if key in entry]
+        parameters = map(self._follow, (item.get("parameters") or []) + entry.get("parameters", []))
+        types = {
+            each["name"]: str(self._follow(each.get("schema", {})).get("type"))
+            for each in parameters
+        }
+        schemas = dict(self._result_schemas(entry))
+        if not all(map(jsonschema_rs.meta.is_valid, schemas.values())):
+            log.warning("a result's schema is not valid, and may go unchecked", operation=name)
+        return Operation(
+            name,
+            ToolSpec(description="\n".join(texts) or None, risk=risk),
+            schemas,
+            {name: _PARSERS[kind] for name, kind in types.items() if kind in _PARSERS},
+        )
 
     def _result_schemas(self, entry: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         for status, response in entry.get("responses", {}).items():
@@ -151,16 +162,26 @@ def _server_url(server: dict[str, Any]) -> str:
     return _PLACEHOLDER.sub(lambda name: str(variables[name[1]]["default"]), server.get("url", ""))
 
 
+def _server_name(url: SplitResult) -> str:
+    return url.netloc.lower().removesuffix(":443" if url.scheme == "https" else ":80")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"this is not valid OpenAPI 3: {error} is missing"
+    if isinstance(error, _MISSHAPEN):
+        return "this is not valid OpenAPI 3: a value is empty or of the wrong type"
+    return str(error)
+
+
 def load_api(path: Path, *, any_server: bool = False) -> Api:
     """With `any_server`, the hosts under `servers` need not be the ones that calls go to."""
     try:
         data = path.read_bytes()
-        document = json.loads(data) if path.suffix == ".json" else yaml.safe_load(data)
+        document = json.loads(data) if path.suffix == ".json" else yaml.load(data, yaml.CSafeLoader)
         if not (isinstance(document, dict) and {"openapi", "paths"} <= document.keys()):
             raise Refusal("it needs `openapi` and `paths`; convert a Swagger 2 file to OpenAPI 3")
         # YAML has dates, and numbers as keys.
         return Api(json.loads(json.dumps(document, default=str)), any_server=any_server)
-    except (OSError, ValueError, yaml.YAMLError, Refusal) as error:
-        raise Refusal(f"{path}: {error}") from None
-    except (AttributeError, KeyError, TypeError) as error:
-        raise Refusal(f"{path}: this is not valid OpenAPI 3 ({error!r})") from None
+    except (OSError, ValueError, yaml.YAMLError, Refusal, *_MISSHAPEN) as error:
+        raise Refusal(f"{path}: {_cause(error)}") from None
