@@ -1,5 +1,6 @@
 PYTHON ?= python3
 EXTRAS ?= test,lint
+BENCHMARKS ?= proxy starter agents signals commands
 BIN := .venv/bin
 
 .PHONY: demo test lint bench install-gpu test-gpu
@@ -15,6 +16,9 @@ lint: .venv/.with-$(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.with-$(EXTRAS)
+	for each in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$each || exit; done
 
 # The two onnxruntime packages own the same files, so the CPU one has to go.
 install-gpu: .venv/.with-$(EXTRAS)
