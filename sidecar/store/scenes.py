@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Row, func, select
 
-from sidecar.core.decide import STRICTNESS
+from sidecar.core.decide import STRICTNESS, Action
 from sidecar.core.evidence import Evidence
 from sidecar.store.rows import evidence_from
 from sidecar.store.tables import labels, step_log, verdict_log
@@ -27,7 +27,7 @@ class Finding(Struct, frozen=True):
     mode: str
     verdict: str
     action: str
-    would_action: str | None
+    would_action: Action | None
     score: float | None
     coverage: float | None
     reason: str | None
@@ -96,23 +96,25 @@ def read_scenes(
     query = select(*_log[Finding.__struct_fields__[:12]], *labels.c["label", "who", "sampling"])
     query = query.add_columns(_log.evidence).where(_log.step_id.in_(scenes))
     query = query.outerjoin_from(verdict_log, labels, labels.c.verdict_id == _log.id)
-    findings = (
-        Finding(**row._asdict() | {"evidence": evidence_from(row.evidence)})
-        for row in connection.execute(query)
-    )
+    findings = map(_finding_of, connection.execute(query))
     for finding in sorted(findings, key=_urgency):
         scenes[finding.step_id].findings.append(finding)
 
     query = select(_step.id, _step.goal, _step.arguments, _step.result, _step.context)
     fitting = _step.id.in_(_fitting(list(scenes.values()), most_chars))
-    for id, goal, arguments, result, context in connection.execute(query.where(fitting)):
-        scenes[id].body = Body(goal, arguments, result, msgspec.json.decode(context, type=Context))
+    for row in connection.execute(query.where(fitting)):
+        context = msgspec.json.decode(row.context, type=Context)
+        scenes[row.id].body = Body(row.goal, row.arguments, row.result, context)
     return scenes
 
 
+def _finding_of(row: Row[Any]) -> Finding:
+    fields: dict[str, Any] = row._asdict() | {"evidence": evidence_from(row.evidence)}
+    return Finding(**fields)
+
+
 def _urgency(finding: Finding) -> tuple[int, bool, str]:
-    strictness = STRICTNESS.get(finding.would_action, 0)  # type: ignore[arg-type]
-    return -strictness, not finding.flagged, finding.id
+    return -STRICTNESS[finding.would_action or "passed"], not finding.flagged, finding.id
 
 
 def _fitting(scenes: Sequence[Scene], room: int) -> list[str]:

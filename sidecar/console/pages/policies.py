@@ -121,7 +121,7 @@ def change_mode(visit: Visit) -> Said:
 
 def notices_of(statuses: Sequence[Status]) -> list[Notice]:
     """What needs an operator's eye now."""
-    notices = []
+    notices: list[Notice] = []
     for status in statuses:
         texts = [alert.text for each in (status, *status.earlier) for alert in each.alerts]
         texts += (

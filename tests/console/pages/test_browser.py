@@ -66,7 +66,7 @@ def test_signing_in_by_hand_returns_to_the_page_asked_for(page):
     expect(page.get_by_role("alert")).to_contain_text("wrong")
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
-    expect(page.get_by_label("Verdict", exact=False).first).to_have_value("block")
+    expect(page.locator("select[name=verdict]")).to_have_value("block")
 
 
 def test_enforcing_without_evidence_takes_a_second_step(page, log, judged):

@@ -1,5 +1,4 @@
 const form = document.forms[0];
-form.elements.next.value = new URLSearchParams(location.search).get("next") ?? "";
 
 function followLink() {
   const link = new URLSearchParams(location.hash.slice(1));
