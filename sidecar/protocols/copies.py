@@ -80,9 +80,10 @@ class Buffer:
 class Copy:
     """One message. Adding to it is cheap enough for the traffic's path; `body` is not."""
 
-    __slots__ = ("_at", "_buffer", "_codings", "_cut", "_length", "_settled", "_type")
+    __slots__ = ("_at", "_buffer", "_codings", "_cut", "_is_reply", "_length", "_settled", "_type")
 
-    def __init__(self, headers: Mapping[str, str], budget: Budget) -> None:
+    def __init__(self, headers: Mapping[str, str], budget: Budget, *, is_reply: bool = False):
+        self._is_reply = is_reply  # so it may be a download, which no limit holds for
         self._type = headers.get("Content-Type", "")
         self._codings = codings(headers)
         self._length = int(headers.get("Content-Length", 0))
@@ -107,7 +108,7 @@ class Copy:
             start = self._buffer.start(sniffed)
             if self._codings:
                 start = inflate_start(self._codings, start, SNIFFED_BYTES)
-            if is_binary(start, self._type):
+            if (self._is_reply or not self._codings) and is_binary(start, self._type):
                 return self._settle(binary=True)
             if self._length > MAX_BODY_BYTES:
                 fault = _TOO_LARGE
@@ -123,9 +124,9 @@ class Copy:
         self._buffer.clear()
         return False
 
-    def body(self, *, may_be_download: bool = False) -> Body:
+    def body(self) -> Body:
         body = self._settled or self._decode()
-        if may_be_download and body.fault == _TOO_LARGE and not _TEXT_TYPE.search(self._type):
+        if self._is_reply and body.fault == _TOO_LARGE and not _TEXT_TYPE.search(self._type):
             body.fault, body.binary = None, True
         return body
 

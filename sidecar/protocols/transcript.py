@@ -83,11 +83,14 @@ class Transcript:
         self.exchange = self.exchange or self.protocols.open_plain(self.request, Body(b""))
         return self.exchange
 
+    def copy_of(self, reply: Reply) -> Copy:
+        return Copy(reply.headers, self.protocols.budget, is_reply=True)
+
     def read_reply(self, reply: Reply, copy: Copy, enforcing: tuple[GateName, ...] = ()) -> Reading:
         def read() -> Reading:
             exchange = self.opened()
             exchange.enforcing = enforcing
-            return exchange.read_reply(reply, copy.body(may_be_download=True))
+            return exchange.read_reply(reply, copy.body())
 
         return read_safely(read, partial(self._unreadable, "response"))
 

@@ -10,7 +10,6 @@ from aiohttp import ClientError, HttpVersion11, StreamReader, web
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 
 from sidecar.protocols.base import Reply, Request
-from sidecar.protocols.copies import Copy
 from sidecar.protocols.transcript import Protocols, Transcript
 from sidecar.proxy import heads
 from sidecar.proxy.aiohttp_gaps import ResponseHandler
@@ -183,10 +182,10 @@ class Relay:
         log.warning("the upstream failed", port=self._to.route.port, cause=cause)
         failure = problem(403 if isinstance(error, OwnPort) else 502, f"No reply came: {cause}.")
         self._request_has_gone(_EARLY_REPLY)
-        copy = Copy(failure.headers, self._transcript.protocols.budget)
+        reply = Reply(failure.status or 502, failure.headers)
+        copy = self._transcript.copy_of(reply)
         copy.add(failure.body or b"")
         copy.close()
-        reply = Reply(failure.status or 502, failure.headers)
         self._desk.later(partial(self._transcript.read_reply, reply, copy), 0)
         await self._client.answer(failure)
 

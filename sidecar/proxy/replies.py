@@ -7,7 +7,6 @@ from aiohttp.http import RawResponseMessage
 
 from sidecar.core.observation import GateName
 from sidecar.protocols.base import Reply, Rewrite
-from sidecar.protocols.copies import Copy
 from sidecar.protocols.event_stream import EventStream
 from sidecar.protocols.transcript import Transcript
 from sidecar.proxy import heads
@@ -72,7 +71,7 @@ class ReplyRelay:
         await (self._client.cut() if self._incoming.fault else self._client.send(b"", last=True))
 
     async def _pass_watched(self) -> None:
-        copy = Copy(self._reply.headers, self._transcript.protocols.budget)
+        copy = self._transcript.copy_of(self._reply)
         watching = True
 
         def hand_over(fault: str | None) -> None:
@@ -99,7 +98,7 @@ class ReplyRelay:
             hand_over(LEFT)
 
     async def _hold(self, enforcing: tuple[GateName, ...]) -> None:
-        copy = Copy(self._reply.headers, self._transcript.protocols.budget)
+        copy = self._transcript.copy_of(self._reply)
         chunks: list[bytes] = []
         try:
             await collect(self._body, copy, chunks)

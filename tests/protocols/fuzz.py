@@ -15,7 +15,7 @@ from multidict import CIMultiDict
 with atheris.instrument_imports(include=["sidecar"]):
     from sidecar.core.ruling import Ruling
     from sidecar.protocols.base import Reply, Request
-    from sidecar.protocols.copies import Copy, Frame
+    from sidecar.protocols.copies import Frame
     from sidecar.protocols.event_stream import EventStream
     from sidecar.protocols.mcp.stdio import Stdio
     from sidecar.protocols.opening import read_opening
@@ -71,7 +71,7 @@ def fuzz(data):
         for piece in pieces:
             check(piece.reading)
     else:
-        copy = Copy(reply.headers, transcript.protocols.budget)
+        copy = transcript.copy_of(reply)
         copy.add(received)
         check(transcript.read_reply(reply, copy))
 

@@ -62,6 +62,7 @@ def history() -> str:
 
 @server.tool(description="Answer on a resumed stream.")
 async def resumed(ctx: Context) -> str:
+    await asyncio.sleep(0.1)  # else the SDK may close the stream before its priming event
     await ctx.close_sse_stream()
     return "POISON"
 
@@ -102,6 +103,7 @@ async def test_tool_with_progress(ctx: Context) -> str:
 
 @server.tool(description="Closes its stream half way.")
 async def test_reconnection(ctx: Context) -> str:
+    await asyncio.sleep(0.1)  # else the SDK may close the stream before its priming event
     await ctx.close_sse_stream()
     await asyncio.sleep(0.1)
     return "Back again."
