@@ -17,9 +17,9 @@ def pytest_addoption(parser):
 
 
 def refuse_skip(report, node):
-    if report.skipped and node.config.getoption("--no-skips"):
-        if not node.get_closest_marker("gpu"):
-            report.outcome = "failed"
+    excused = node.get_closest_marker("gpu") or not node.config.getoption("--no-skips")
+    if report.skipped and not excused:
+        report.outcome = "failed"
     return report
 
 
