@@ -44,9 +44,9 @@ from tests.support.gates import call, result  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.programs import GRAYGATE, eventually, free_port  # noqa: E402
 
-NAMESPACES, WORKLOADS = 20, 200
+NAMESPACES, WORKLOADS = 20, 250
 LAP_SECONDS = CALL_SECONDS = 5  # a busy agent makes one call in this time
-RESULT = "Order 7 left the warehouse in Leeds on Monday, and should arrive by Thursday. " * 26
+RESULT = (Path(__file__).parent.parent / "LICENSE").read_text()[500:2500]  # prose, 2 KB
 RECORDED = "team-0/recorded"
 
 
@@ -104,13 +104,14 @@ def serve_webhook(known, port, tls):
 
 
 def time_admission(fleet, count):
-    ca, port = Ca(fleet.folder, "tls"), free_port()
+    port = free_port()
     server = multiprocessing.Process(
         target=serve_webhook, args=[fleet.snapshot(), port, fleet.folder]
     )
+    server.daemon = True
     server.start()
-    context = ssl.create_default_context(cafile=ca.cert)
-    context.check_hostname = False
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # it serves the CA itself
     client = http.client.HTTPSConnection("127.0.0.1", port, context=context)
     eventually(lambda: answers(client.connect))
     pod, times = yaml.safe_load((ROOT / "tests/injector/golden/company.yaml").read_text()), []
@@ -161,6 +162,7 @@ class Sidecar:
             assert self.process.poll() is None, f"this failed: graygate run --scope {scope}"
             time.sleep(0.01)
         self.ready_seconds = time.perf_counter() - began
+        self.starting_cpu = family_cpu(self.process.pid)
 
 
 async def record(fleet, *, busy):
@@ -314,6 +316,7 @@ def main():
             postgres.new_database(), Path(stack.enter_context(tempfile.TemporaryDirectory()))
         )
         versions = fill(fleet)
+        Ca(fleet.folder, "tls")
         row(f"{options.real} real and {options.simulated} simulated sidecars", "Measured")
         row("---", "---")
         time_admission(fleet, options.admissions)
@@ -328,10 +331,19 @@ def main():
             "A sidecar is ready: median, slowest",
             f"{statistics.median(ready):.2f} s, {max(ready):.2f} s",
         )
+        row(
+            "CPU that a start takes", f"{statistics.median(s.starting_cpu for s in sidecars):.2f} s"
+        )
         exact = next(each for each in versions if not each.policy.questions)
         idle, busy = asyncio.run(load(fleet, server, sidecars, options, exact))
-        resident = max(family_megabytes(each.process.pid, "Rss") for each in sidecars)
-        row("A sidecar's resident memory with its judge's process, largest", f"{resident:.0f} MB")
+        resident, private = (
+            max(family_megabytes(each.process.pid, field) for each in sidecars)
+            for field in ("Rss", "Anonymous")
+        )
+        row(
+            "A sidecar's two processes: resident, and not backed by files",
+            f"{resident:.0f} MB, {private:.0f} MB",
+        )
 
         [(calls, size, unjudged)] = fleet.rows(
             "SELECT (SELECT count(*) FROM step_log WHERE gate = 'request'),"

@@ -62,9 +62,10 @@ class Snapshot(Struct, frozen=True, dict=True):
     def stamp(self, policy_set: str, scope: str) -> str:
         """Packed. Scopes under the same orders share the work."""
         globbed = (each for glob, each in self._by_glob.items() if fnmatchcase(scope, glob))
-        key = (policy_set, *_merged([self._by_scope.get(scope, []), *globbed]))
+        orders = _merged([self._by_scope.get(scope, []), *globbed])
+        key = (policy_set, tuple(each.id for each in orders))
         if key not in self._stamps:
-            self._stamps[key] = pack(self._cut(self.sets[policy_set], list(key[1:]), scope))
+            self._stamps[key] = pack(self._cut(self.sets[policy_set], orders, scope))
         return self._stamps[key]
 
     def _cut(self, policies: list[Policy], orders: list[Order], scope: str) -> Stamp:
@@ -74,7 +75,7 @@ class Snapshot(Struct, frozen=True, dict=True):
         return Stamp(policies, Known(orders, versions))
 
     @cached_property
-    def _stamps(self) -> dict[tuple[str, *tuple[Order, ...]], str]:
+    def _stamps(self) -> dict[tuple[str, tuple[int, ...]], str]:
         return {}
 
     @cached_property

@@ -30,19 +30,28 @@ log = structlog.get_logger()
 
 
 class PublishedJudges(Judges):
-    """A sidecar writes a version's judges, so only those that the operator named are called."""
+    """A sidecar writes a version's judges, so only those that the operator named are opened.
+
+    One that differs only in its settings after `#` is answered by the operator's.
+    """
 
     async def can_serve(self, version: Version) -> bool:
         policy = version.policy
-        named = (
-            self.name_for(policy.gate),
-            policy.judge,
-            policy.second_opinion,
-            policy.local_judge,
-        )
-        places = {name.partition("#")[0] for name in named if name}
-        trusted = all(ref.name.partition("#")[0] in places for ref in version.judges)
-        return trusted and await super().can_serve(version)
+        own = (policy.local_judge, policy.second_opinion, policy.judge)
+        named = [name for name in (self.name_for(policy.gate), *own) if name]
+        for ref in version.judges:
+            place = ref.name.partition("#")[0]
+            alike = [name for name in named if name.partition("#")[0] == place]
+            if not alike:
+                return False
+            try:
+                judge = await self.start(ref.name if ref.name in alike else alike[0])
+            except Refusal:
+                return False
+            if judge.model != ref.model:
+                return False
+            self.started[ref.name] = judge
+        return True
 
 
 @contextlib.asynccontextmanager

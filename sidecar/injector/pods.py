@@ -123,7 +123,7 @@ def conflicts(spec: Json, tuning: Tuning) -> Iterator[str]:
         context = section(spec, "securityContext") | section(container, "securityContext")
         if (uid := context.get("runAsUser")) in reserved:
             yield f"container {name} runs as uid {uid}, which is a proxy's; choose another"
-        ports = {each.get("containerPort") for each in items(container, "ports")}
+        ports = {each["containerPort"] for each in items(container, "ports")}
         for port in sorted(ports & set(range(tuning.first_port, tuning.redirect_port + 1))):
             yield (
                 f"container {name} uses port {port}, which is the sidecar's; move the sidecar's "

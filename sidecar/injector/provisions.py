@@ -35,9 +35,10 @@ class Provider(NamedTuple):
 
     def objects(self, namespace: Json) -> list[Json]:
         name, generation = namespace["name"], _generation(namespace)
-        login = {"username": role_of(self.database, name), "password": self.password(namespace)}
+        role = role_of(self.database, name)
+        url = self.sidecar_url.set(username=role, password=self.password(namespace))
         credentials = self.judge_keys | {
-            "GRAYGATE_DB": self.sidecar_url.set(**login).render_as_string(hide_password=False),
+            "GRAYGATE_DB": url.render_as_string(hide_password=False),
             # Rotation leaves this one, or sessions would change sides in a percentage split.
             "GRAYGATE_KEY": self._derive("key", name),
             "GRAYGATE_ADMIN_TOKEN": self._derive("admin", generation),
@@ -79,7 +80,7 @@ def _authority(namespace: str, seed: str) -> tuple[str, str]:
             x509.NameAttribute(x509.NameOID.COMMON_NAME, namespace),
         ]
     )
-    signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
+    signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), int.from_bytes(key_id.digest[:16]))
         .not_valid_before(_VALID[0])

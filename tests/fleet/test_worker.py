@@ -69,6 +69,16 @@ async def test_it_calls_no_judge_that_only_a_sidecar_named(fleet):
     assert not theirs.received
 
 
+async def test_it_takes_no_settings_from_a_sidecar(fleet, monkeypatch):
+    monkeypatch.setenv("GRAYGATE_JUDGE_KEY_OTHER", "meant for another judge")
+    with judge_server() as judge:
+        leave_backlog(fleet, f"{judge.url}#key=other", "red/agent", 1)
+        async with worker(fleet, judge.url):
+            await until(lambda: not fleet.rows(OPEN))
+    assert fleet.rows("SELECT verdict FROM verdicts") == [("allow",)]
+    assert "Authorization" not in judge.received[0].headers
+
+
 async def test_what_no_worker_can_judge_is_skipped_once_stale(fleet):
     with judge_server() as judge:
         leave_backlog(fleet, f"{judge.url}#gone", "red/agent", 2, age=25 * 3600)

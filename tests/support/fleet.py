@@ -17,7 +17,7 @@ from sidecar.store import catalogue, schema, tenants
 from sidecar.store.database import connect
 from sidecar.store.orders import give
 
-PASSWORD = "a sidecar's password"
+PASSWORD = "of-a-sidecar"
 NO_REFUNDS = """
 name: no-refunds
 gate: request
