@@ -72,6 +72,20 @@ def test_labels_release_a_policy_that_rightly_stops_much(log):
     assert log.look() == ["announced"]
 
 
+def test_a_random_sample_releases_a_policy_with_too_many_stops_to_label(log):
+    log.load(GUARD)
+    log.add(GUARD, "allow", 4000)
+    stops = log.add(GUARD, "block", 500)
+    assert log.look(8 * DAY) == []
+    wanted = int(log.status().waiting_for.split()[2])
+    assert log.status().waiting_for.endswith("of the 500 would-blocks, drawn at random")
+    assert wanted < 50
+    log.label(stops[:wanted], "block")
+    assert log.look() == []
+    log.label(stops[:wanted], "block", sampling="random", chance=wanted / 500)
+    assert log.look() == ["announced"]
+
+
 @pytest.mark.parametrize(
     ("verdict", "fields", "waits"),
     [

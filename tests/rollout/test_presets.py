@@ -1,16 +1,19 @@
 """Each preset does for its kind of agent what its name says."""
 
 import json
+import shutil
 
 import pytest
 
 from sidecar.cli.init import init, preset_files
 from sidecar.core.errors import Refusal
+from sidecar.core.observation import ToolSpec
 from sidecar.core.version import Version
 from sidecar.gate.folder import DEFAULT_POLICIES, read_policies
 from sidecar.gate.judges import Judges
 from sidecar.learning.cases import read_cases
 from sidecar.learning.runner import judge_cases
+from tests.support.gates import Site, result
 
 FIVE = ("task", "content", "multi-tool", "data", "high-risk")
 KEY = "AKIA" + "Q7R2M4X9T1B6W3ZD"
@@ -87,3 +90,15 @@ async def test_the_exact_rules(tmp_path, preset, case, action):
     cases = read_cases(tmp_path / "case.jsonl")
     (judged,) = await judge_cases(Judges("starter", "starter"), versions, cases)
     assert judged.action == action, judged.reason
+
+
+async def test_the_data_preset_withholds_a_result_that_breaks_its_schema(tmp_path):
+    site = Site(tmp_path)
+    shutil.copy(DEFAULT_POLICIES / "presets/data/result-fields.yaml", site.policies)
+    total = {"type": "number", "minimum": 0}
+    spec = ToolSpec(output_schema={"required": ["total"], "properties": {"total": total}})
+    async with site.gate() as gate:
+        await site.order(gate, "enforce", "result-fields")
+        texts = ('{"total": 5}', '{"total": -5}', '{"sum": 5}')
+        rulings = [await gate.screen(result(text, spec=spec)) for text in texts]
+    assert [each.action for each in rulings] == ["passed", "blocked", "blocked"]

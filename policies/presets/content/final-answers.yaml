@@ -7,7 +7,9 @@ rules:
   - if: signals.empty
     then: block
     say: Sorry, I could not produce an answer. Please ask again.
-  - if: signals.secret || signals.sensitive
+  - if: >-
+      signals.real_secret
+      || signals.data_types.exists(type, type in ["card", "iban", "national_id"])
     then: block
     say: My answer held confidential data, so it was withheld.
 on_unread: pass

@@ -3,11 +3,11 @@ description: Keeps secrets, and card, account and identity numbers, out of what 
 gate: request
 match: signals.risk in ["write", "external", "unknown"]
 rules:
-  - if: signals.secret
+  - if: signals.real_secret
     then: block
     say: This content holds a credential. Take it out and try again.
     next: retry
-  - if: signals.sensitive
+  - if: signals.data_types.exists(type, type in ["card", "iban", "national_id"])
     then: block
     say: This content holds a card, account or identity number. Take it out and try again.
     next: retry

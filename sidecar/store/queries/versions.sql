@@ -1,4 +1,4 @@
--- Where do two versions of a policy treat the same steps differently?
+-- Where do two versions of a policy treat the same steps differently, in the newest 10,000 findings?
 -- since = 7d
 WITH born AS (
     SELECT policy_version, min(first_loaded_at) AS at FROM policy_versions GROUP BY 1
@@ -6,9 +6,13 @@ WITH born AS (
     SELECT a.policy, a.would_action AS a_action, b.would_action AS b_action,
            a.policy_version AS a_version, b.policy_version AS b_version, a.id AS example,
            coalesce(a.label, b.label) AS label
-    FROM verdicts a CROSS JOIN verdicts b
-    WHERE a.would_action <> 'passed' AND a.created_at >= :since
-      AND b.step_id = a.step_id AND b.policy || '' = a.policy AND b.would_action <> a.would_action
+    FROM (
+        SELECT id, step_id, policy, policy_version, would_action, label FROM verdicts
+        WHERE would_action <> 'passed' AND created_at >= :since
+        ORDER BY created_at DESC
+        LIMIT 10000
+    ) a CROSS JOIN verdicts b
+    WHERE b.step_id = a.step_id AND b.policy || '' = a.policy AND b.would_action <> a.would_action
       AND (b.would_action = 'passed' OR a.id < b.id)
 ), ordered AS (
     SELECT d.*, coalesce(a.at < b.at, b.at IS NULL) AS a_first
