@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
 from sidecar.core.decide import STRICTNESS, Action
 from sidecar.core.evidence import Evidence
@@ -108,7 +108,7 @@ def read_scenes(
     return scenes
 
 
-def _finding_of(row: Row[Any]) -> Finding:
+def _finding_of(row: Any) -> Finding:
     fields: dict[str, Any] = row._asdict() | {"evidence": evidence_from(row.evidence)}
     return Finding(**fields)
 

@@ -8,11 +8,10 @@ from msgspec import Struct
 
 from sidecar.console.pages.rendering import utc
 from sidecar.console.pages.visit import Visit
-from sidecar.store.counts import Period
+from sidecar.store.counts import HOUR, Period
 from sidecar.store.overview import read_minutes
 from sidecar.store.records import read_hours
 
-HOUR = 3600
 FLAGGED = ("block", "error", "review", "skipped")
 _FEWEST_BARS = 20
 

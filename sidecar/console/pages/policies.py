@@ -20,7 +20,7 @@ from sidecar.rollout.words import plural
 from sidecar.store.deployments import read_versions
 from sidecar.store.overview import read_events
 
-SCOPES_SHOWN = 25
+SCOPES_SHOWN = 15
 _EVENTS_SHOWN = 8
 
 

@@ -1,12 +1,13 @@
 """Where a person has the last word: labels, and held calls."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from sidecar.console.pages.visit import Missing, Page, Said, Visit
 from sidecar.core.errors import Refusal
 from sidecar.learning.labelling import Given, Walk, give_labels
+from sidecar.learning.records import Answer
 from sidecar.store import holds
 from sidecar.store.database import cause_of
 from sidecar.store.deployments import read_versions
@@ -31,7 +32,7 @@ class _Draw(Struct):
 
 class _Label(Struct):
     id: str
-    label: Literal["allow", "block"]
+    label: Answer
     sample: str = ""
 
 
