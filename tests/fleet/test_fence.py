@@ -34,7 +34,7 @@ async def live_a_day(fleet, scope):
     async with fleet.sidecar(scope) as gate:
         gate.observe(call("refund", secret_of=scope))
         waiting = asyncio.create_task(gate.screen(call("wire")))
-        query = f"SELECT verdict_id FROM holds WHERE scope = '{scope}'"
+        query = f"SELECT id FROM verdicts JOIN holds h ON verdict_id = id WHERE h.scope = '{scope}'"
         [(held,)] = await until(lambda: fleet.rows(query))
         fleet.run(holds.decide_hold, held, "approved", "alice", time.time())
         assert (await waiting).action == "passed"

@@ -72,7 +72,7 @@ async def test_it_calls_no_judge_that_only_a_sidecar_named(fleet):
 async def test_it_takes_no_settings_from_a_sidecar(fleet, monkeypatch):
     monkeypatch.setenv("GRAYGATE_JUDGE_KEY_OTHER", "meant for another judge")
     with judge_server() as judge:
-        leave_backlog(fleet, f"{judge.url}#key=other", "red/agent", 1)
+        leave_backlog(fleet, f"{judge.url}#key_suffix=other", "red/agent", 1)
         async with worker(fleet, judge.url):
             await until(lambda: not fleet.rows(OPEN))
     assert fleet.rows("SELECT verdict FROM verdicts") == [("allow",)]
