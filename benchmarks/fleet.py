@@ -19,6 +19,7 @@ import sys
 import tempfile
 import threading
 import time
+from datetime import datetime
 from pathlib import Path
 
 import aiohttp
@@ -155,9 +156,9 @@ class Sidecar:
         }
         command = [*GRAYGATE, "run", *(f"--{key}={value}" for key, value in options.items())]
         began = time.perf_counter()
-        self.process = subprocess.Popen(
-            command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL
-        )
+        self.log, one_core = fleet.folder / f"log-{number}", os.environ | {"OMP_NUM_THREADS": "1"}
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, env=one_core, stderr=log)
         while not answers(http.client.HTTPConnection("127.0.0.1", self.admin).connect):
             assert self.process.poll() is None, f"this failed: graygate run --scope {scope}"
             time.sleep(0.01)
@@ -224,17 +225,20 @@ async def keep_calling(session, tool, sidecar, offset):
         await asyncio.sleep(CALL_SECONDS)
 
 
-async def time_toggle(fleet, session, sidecars, version):
-    """Seconds until the last real sidecar enforces."""
-    began = time.monotonic()
-    await asyncio.to_thread(fleet.order, "enforce", version.policy.name, "*", version.id)
-    for sidecar in sidecars:
-        while True:
-            async with session.get(f"http://127.0.0.1:{sidecar.admin}/metrics") as response:
-                if f'version="{version.id}"}} 100' in await response.text():
-                    break
-            await asyncio.sleep(0.05)
-    return time.monotonic() - began
+async def time_toggle(fleet, sidecars, version):
+    """Seconds until the last real sidecar enforces, by its own log."""
+
+    def followed(sidecar):
+        events = map(json.loads, sidecar.log.read_text().split("\n")[:-1])
+        enforcing = (each for each in events if "enforce" in each.get("modes", {}).values())
+        return next((datetime.fromisoformat(each["timestamp"]) for each in enforcing), None)
+
+    fleet.order("enforce", version.policy.name, "*", version.id)
+    given = time.time()
+    while not all(moments := list(map(followed, sidecars))):
+        assert time.time() < given + 60, "a sidecar never followed the order"
+        await asyncio.sleep(0.5)
+    return max(moments).timestamp() - given
 
 
 async def load(fleet, server, sidecars, options, version):
@@ -287,7 +291,7 @@ async def load(fleet, server, sidecars, options, version):
         busy = await phase(f"A call every {CALL_SECONDS} s", recordings[1])
         background = simulated(recordings[1], 1)
         await asyncio.sleep(LAP_SECONDS - 1)
-        toggle = await time_toggle(fleet, session, sidecars, version)
+        toggle = await time_toggle(fleet, sidecars, version)
         await background
         for agent in agents:
             agent.cancel()
@@ -301,7 +305,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--real", type=int, default=10)
     parser.add_argument("--simulated", type=int, default=200)
-    parser.add_argument("--laps", type=int, default=3, help=f"of {LAP_SECONDS} s, for each load")
+    parser.add_argument("--laps", type=int, default=2, help=f"of {LAP_SECONDS} s, for each load")
     parser.add_argument("--admissions", type=int, default=3000)
     options = parser.parse_args()
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(Path(os.devnull).open("w")))  # noqa: SIM115
