@@ -53,8 +53,9 @@ def mode(
 
     from sqlalchemy.exc import OperationalError
 
-    from sidecar.rollout.toggle import Toggle, toggle
+    from sidecar.rollout.toggle import Toggle, matching, toggle
     from sidecar.store.database import open_log
+    from sidecar.store.deployments import read_deployments
 
     wish = Toggle(
         policy=policy,
@@ -67,7 +68,8 @@ def mode(
     )
     try:
         with open_log(db) as engine, engine.begin() as connection:
-            changed = toggle(connection, wish, time.time())
+            matched = matching(read_deployments(connection), policy, scope)
+            changed = {(e.policy, e.scope) for e in toggle(connection, wish, time.time())}
     except Refusal as refusal:
         if isinstance(refusal.__cause__, OperationalError) and wanted in ("off", "shadow"):
             remedy = "Without the database, add --admin HOST:PORT to tell one proxy directly."
@@ -79,8 +81,10 @@ def mode(
         "off": "is off",
         "auto": "follows its rollout",
     }
-    for each in changed:
-        print(on_one_line(f"{each.policy} in {each.scope} {outcome[wanted]}."))
+    left = "stays as it is, being idle and without the evidence"
+    for each in matched:
+        fate = outcome[wanted] if (each.policy, each.scope) in changed else left
+        print(on_one_line(f"{each.policy} in {each.scope} {fate}."))
 
 
 def _read_words(words: list[str], every: bool) -> tuple[str, Any]:

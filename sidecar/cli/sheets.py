@@ -31,7 +31,7 @@ def write_table(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
         return text[: _TERMINAL_CELL - 1] + "…" if clip and len(text) > _TERMINAL_CELL else text
 
     clip = out.isatty()
-    lines = ([shown(value) for value in row] for row in _plain(itertools.chain([columns], rows)))
+    lines = ([shown(value) for value in row] for row in _cells(columns, rows))
     first = list(itertools.islice(lines, _ROWS_MEASURED))
     widths = [min(max(map(cell_len, each)), _WIDEST_PADDING) for each in zip(*first, strict=True)]
     first.insert(1, ["-" * width for width in widths])
@@ -59,8 +59,15 @@ def write_csv(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
 
     csv.writer(out).writerows(
         [inert(value) if isinstance(value, str) else value for value in row]
-        for row in _plain(itertools.chain([columns], rows))
+        for row in _cells(columns, rows)
     )
+
+
+def _cells(columns: Sequence[str], rows: Rows) -> Iterator[list[Any]]:
+    """The heading and the rows. PostgreSQL's arrays and JSON become text, as they are in SQLite."""
+    as_text = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    for row in _plain(itertools.chain([columns], rows)):
+        yield [as_text(cell) if isinstance(cell, list | dict | tuple) else cell for cell in row]
 
 
 def _plain(rows: Rows) -> Iterator[list[Any]]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sidecar.cli.options import DEFAULT_DB, Db, option
+from sidecar.core.printable import on_one_line
 
 if TYPE_CHECKING:
     from sidecar.rollout.appraisal import Status
@@ -53,12 +54,16 @@ def status(
     elif not statuses:
         print("No scope matches." if names else "No proxy has loaded a policy into this log yet.")
     else:
-        _show(statuses, in_detail=policy is not None)
+        active = [each for each in statuses if not each.idle]
+        _show(active or statuses, in_detail=policy is not None)
+        if active and (idle := sorted({each.scope for each in statuses if each.idle})):
+            print(
+                on_one_line(f"Left out as idle for a week: {', '.join(idle)}. --scope shows one.")
+            )
 
 
 def _show(statuses: list["Status"], *, in_detail: bool) -> None:
     from sidecar.cli.sheets import write_table
-    from sidecar.core.printable import on_one_line
 
     write_table(_COLUMNS, (_row(v) for each in statuses for v in (each, *each.earlier)), sys.stdout)
     print()
@@ -109,7 +114,7 @@ def _notes(status: "Status", in_detail: bool) -> Iterator[str]:
     evidence = status.evidence
     if share := evidence.sensitive_share:
         yield f"{percent(share)} of its steps were sensitive, and were judged locally."
-    if evidence.pending:
+    if evidence.pending and "pending" not in status.waiting_for:
         yield f"The judge has {plural(evidence.pending, 'verdict')} still to give."
     for check in status.checks if in_detail else ():
         yield f"{'waits' if check.waits_for else 'ok':5}  {check.name:15}  {check.figure}"

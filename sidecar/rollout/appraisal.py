@@ -43,7 +43,8 @@ class Status(Struct, frozen=True, kw_only=True):
     earlier: tuple["Status", ...] = ()  # older versions that still enforce
     inherits: tuple[str, ...] = ()  # older versions whose model is gone, and whose share it has
     comparison: Comparison | None = None  # with the widest of `earlier`
-    unseen: int = 0  # connections in this scope that could not be opened, in the last day
+    idle: bool = False  # its scope fell silent, as a deleted workload's does
+    unseen: int = 0  # connections in this scope that passed unopened, in the last day
     changed_tools: int = 0  # definitions in this scope that wait to be accepted
 
     @property
@@ -148,7 +149,9 @@ def _look_ahead(status: Status, dossier: Dossier, now: float) -> Status:
         if proven and not status.alerts:
             return _count_down(status, left, stage.period * stages.NOTICE_SHARE, dossier, now)
         under_way = bool(status.percent) or dossier.announced_at is not None
-        status = structs.replace(status, paused=under_way)
+        # A backlog comes and goes with every burst, and is no news.
+        unmet = {each.name for each in status.checks if each.waits_for} - {"time", "backlog"}
+        status = structs.replace(status, paused=under_way and bool(unmet or status.alerts))
     return structs.replace(status, waiting_for=listed(waits))
 
 
@@ -168,6 +171,6 @@ def _count_down(status: Status, left: float, notice: float, dossier: Dossier, no
 
 def _waits(checks: Sequence[Check]) -> list[str]:
     waits = {each.name: each.waits_for for each in checks if each.waits_for}
-    if "verdicts" in waits or "sessions" in waits:
+    if "verdicts" in waits:
         waits.pop("false blocks", None)  # an estimate from so little traffic would mislead
     return list(waits.values())

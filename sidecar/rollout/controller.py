@@ -49,6 +49,7 @@ class Controller:
         self._scope = scope
         self._exams = exams
         self._limits = limits
+        self._cost = 0.0  # of the last look, as the pause that it calls for
 
     async def steer(self) -> None:
         outage, pause = Outage("steering rollouts"), SHORTEST_PAUSE_SECONDS
@@ -60,7 +61,7 @@ class Controller:
                 self._exams.consider(appraised)
 
     async def _sweep(self) -> None:
-        more, now = True, time.time()
+        more, now = True, await self._lane.run(tallies.clock)
         while more:
             more = await self._lane.run(tallies.sweep, now)
             await asyncio.sleep(tallies.BREATH_SECONDS)
@@ -72,7 +73,11 @@ class Controller:
             tell = log.info if done.event in ("announced", "promote") else log.warning
             tell(f"rollout: {done.event}", policy=done.policy, scope=done.scope, why=done.why)
         # PostgreSQL's share of the work shows only in the time that passes.
-        return appraised, max((time.thread_time() - cpu) / _CPU_SHARE, 5 * (time.time() - now))
+        cost = max((time.thread_time() - cpu) / _CPU_SHARE, 5 * (time.time() - now))
+        # One dear look, such as the first, says little. Nor may a move that is coming be late.
+        usual, self._cost = min(cost, self._cost), cost
+        coming = (status.promotes_at - now for _, status in appraised if status.promotes_at)
+        return appraised, min([usual, *coming])
 
     async def prune(self) -> None:
         outage = Outage("pruning the log")

@@ -71,17 +71,25 @@ def evidence_of(record: Record, blocks: FalseBlocks, run: CaseRun | None) -> Evi
 
 
 def checks_of(evidence: Evidence, blocks: FalseBlocks, rollout: Rollout) -> Iterator[Check]:
-    for noun, have, need in (
-        ("verdict", evidence.verdicts, rollout.min_verdicts),
-        ("session", evidence.sessions, rollout.min_sessions),
+    # Whoever lowers `min_verdicts` to try things out needs to hear of the other key.
+    key = " (`min_sessions`)" * (evidence.verdicts >= rollout.min_verdicts)
+    for noun, have, need, hint in (
+        ("verdict", evidence.verdicts, rollout.min_verdicts, ""),
+        ("session", evidence.sessions, rollout.min_sessions, key),
     ):
-        more = plural(need - have, f"more {noun}")
+        more = plural(need - have, f"more {noun}") + hint
         yield Check.of(f"{noun}s", have, need, f"{have:,} of {need:,}", more)
 
     budget, bound = rollout.max_false_block, evidence.false_block_bound
     figure = f"at most {percent(bound)}, with a budget of {percent(budget)}"
     remedy = _to_tighten(blocks, budget) if bound > budget else ""
     yield Check.of("false blocks", budget, bound, figure, remedy)
+
+    # Steps that need no judge are settled first, so they say little of those in a backlog.
+    if evidence.pending > budget * evidence.verdicts:
+        pending = plural(evidence.pending, "pending verdict")
+        done = evidence.verdicts + evidence.pending
+        yield Check.of("backlog", evidence.verdicts, done, pending, f"the judge to give {pending}")
 
     budget = rollout.max_skipped
     skipped = evidence.skipped / (evidence.skipped + evidence.verdicts or 1)
@@ -112,6 +120,7 @@ def _to_tighten(blocks: FalseBlocks, budget: float) -> str:
     if not blocks.judged:
         return "traffic to judge"
     stops = plural(blocks.stopped, "would-block")
+    aim = f"to show false blocks within {percent(budget)} (`max_false_block`)"
     ways = []
     labels, draws = blocks.labels_needed(budget), blocks.draws_needed(budget)
     if draws and (not labels or 2 * draws < labels):
@@ -119,12 +128,13 @@ def _to_tighten(blocks: FalseBlocks, budget: float) -> str:
     elif labels:
         ways.append(f"labels on {labels:,}{' more' * (blocks.unlabelled < blocks.stopped)}")
         ways[-1] += f" of the {stops}"
-    if sessions := blocks.sessions_needed(budget):
-        ways.append("about " + plural(sessions, "more session"))
+    sessions, fewer = blocks.sessions_needed(budget), blocks.sessions_needed(budget, labelled=True)
+    if not ways and fewer and fewer != sessions:
+        ways.append(f"labels on its would-blocks and about {plural(fewer, 'more session')}")
+    if sessions:
+        ways.append(f"about {plural(sessions, 'more session')}")
     if ways:
-        return " or ".join(ways)
-    if sessions := blocks.sessions_needed(budget, labelled=True):
-        return f"about {plural(sessions, 'more session')} with labels on their would-blocks"
+        return ", or ".join(ways) + (f" {aim}" if "session" in ways[-1] else "")
     if blocks.wrong:
         return f"fewer false blocks ({blocks.wrong:,} of the {stops} are labelled as wrong)"
     return "more sessions, or a larger `max_false_block`"

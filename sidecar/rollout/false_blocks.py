@@ -19,6 +19,7 @@ _SAMPLE_ALPHA = 0.018
 _STOPS_ALPHA = 0.002
 _PROOF_ALPHA = 0.01
 _MOST_GROWTH = 200  # times the traffic so far; beyond it, waiting is no advice
+_FEW_SESSIONS = 1000
 _MOST_DRAWS = 2000
 
 
@@ -75,7 +76,8 @@ class FalseBlocks:
     def sessions_needed(self, budget: float, *, labelled: bool = False) -> int | None:
         """About how many more sessions like those so far would, with or without every label."""
         growth = self._growth(budget, right=self.unlabelled if labelled else 0)
-        return max(math.ceil((growth - 1) * self.sessions), 1) if growth < _MOST_GROWTH else None
+        within_reach = growth < _MOST_GROWTH or growth * self.sessions < _FEW_SESSIONS
+        return max(math.ceil((growth - 1) * self.sessions), 1) if within_reach else None
 
     def _growth(self, budget: float, *, right: int) -> float:
         """With so many more stops labelled as right, as if the labels cleared whole sessions."""

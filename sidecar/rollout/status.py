@@ -6,18 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec import structs
-from sqlalchemy import Connection, func, literal_column, select
+from sqlalchemy import Connection
 
 from sidecar.core.modes import Order, applies
 from sidecar.rollout.appraisal import Dossier, Status, appraise, shares_of
 from sidecar.store import audit
 from sidecar.store.case_runs import read_runs
 from sidecar.store.comparisons import Comparison, compare
+from sidecar.store.counts import DAY
 from sidecar.store.definitions import read_definitions
 from sidecar.store.deployments import Deployment, read_deployments, read_versions
 from sidecar.store.orders import read_orders
 from sidecar.store.records import Record, read_records
-from sidecar.store.tables import step_log
+from sidecar.store.unseen import count_unseen
+
+IDLE_SECONDS = 7 * DAY
 
 
 def read_status(connection: Connection, now: float, scope: str | None = None) -> list[Status]:
@@ -25,7 +28,9 @@ def read_status(connection: Connection, now: float, scope: str | None = None) ->
     dossiers = read_dossiers(connection, now, scope)
     statuses = [appraise(each, now) for each in dossiers]
     compared = functools.cache(functools.partial(compare, connection))
-    unseen = _count_unseen(connection, now - 86400)
+    policies = (version.policy for each in dossiers[:1] for version in each.versions.values())
+    guards = {each.name for each in policies if "unseen" in each.kinds}
+    unseen, idle = count_unseen(connection, now - DAY, guards), idle_scopes(dossiers)
     definitions = read_definitions(connection, scope)
     changed = Counter(each.sighting.scope for each in definitions if not each.trusted)
 
@@ -39,7 +44,8 @@ def read_status(connection: Connection, now: float, scope: str | None = None) ->
         structs.replace(
             each,
             comparison=comparison(each),
-            unseen=unseen.get(each.scope, 0),
+            idle=each.scope in idle,
+            unseen=unseen[each.scope],
             changed_tools=changed[each.scope],
         )
         for each in statuses
@@ -84,6 +90,16 @@ def read_dossiers(connection: Connection, now: float, scope: str | None = None) 
     return dossiers
 
 
+def idle_scopes(dossiers: Sequence[Dossier]) -> set[str]:
+    """Those that loaded and judged nothing in the last week of the log's activity."""
+    active: dict[str, float] = defaultdict(float)
+    for each in dossiers:
+        scope, loaded_at = each.deployment.scope, each.deployment.loaded_at
+        active[scope] = max(active[scope], loaded_at, *map(_last_verdict_at, each.records.values()))
+    latest = max(active.values(), default=0.0)
+    return {scope for scope, at in active.items() if at < latest - IDLE_SECONDS}
+
+
 def turn_key(what: str, deployment: Deployment, orders: Sequence[Order]) -> str:
     """The same in every process until the next order, so that a thing is done once in each turn."""
     return f"{what} {deployment.scope} {deployment.version} {orders[-1].id if orders else 0}"
@@ -99,11 +115,13 @@ def _inherited_key(successor: Deployment, gone: str) -> str:
 
 def _still_gone(inherited_at: float | None, old: Record, successor: Record) -> bool:
     """A model that has come back shows in new verdicts."""
+    if inherited_at is None:
+        return False
+    return _last_verdict_at(old) < max(inherited_at, _last_verdict_at(successor))
 
-    def last(record: Record) -> float:
-        return max((each.last_at for each in record.totals.values()), default=0.0)
 
-    return inherited_at is not None and last(old) < max(inherited_at, last(successor))
+def _last_verdict_at(record: Record) -> float:
+    return max((each.last_at for each in record.totals.values()), default=0.0)
 
 
 def _index(orders: list[Order]) -> Callable[[Deployment], list[Order]]:
@@ -121,10 +139,3 @@ def _index(orders: list[Order]) -> Callable[[Deployment], list[Order]]:
         return sorted(here, key=lambda each: each.id)
 
     return orders_of
-
-
-def _count_unseen(connection: Connection, since: float) -> dict[str, int]:
-    step = step_log.c
-    unseen = step.kind == literal_column("'unseen'")
-    query = select(step.scope, func.count()).where(unseen, step.created_at > since)
-    return {row[0]: row[1] for row in connection.execute(query.group_by(step.scope))}

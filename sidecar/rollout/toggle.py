@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from sidecar.core.errors import Refusal
 from sidecar.core.modes import EVERY, Order
-from sidecar.rollout.appraisal import Status, appraise
-from sidecar.rollout.status import read_dossiers
+from sidecar.rollout.appraisal import Dossier, appraise
+from sidecar.rollout.status import idle_scopes, read_dossiers
 from sidecar.rollout.words import listed
 from sidecar.store.deployments import Deployment, read_deployments
 from sidecar.store.orders import give, read_orders
@@ -34,7 +34,10 @@ class Toggle(Struct, frozen=True, kw_only=True):
 
 
 def toggle(connection: Connection, wish: Toggle, now: float) -> list[Deployment]:
-    """Change a mode in all the matching scopes or in none, and give what it applied to."""
+    """Change a mode in all the matching scopes or in none, and give what it applied to.
+
+    Only an idle scope without the evidence is left as it is, since that may never come.
+    """
     if not 1 <= wish.percent <= 100:
         raise Refusal("the percentage must be from 1 to 100; `shadow` enforces in no session")
     if wish.percent != 100 and wish.mode != "enforce":
@@ -48,17 +51,14 @@ def toggle(connection: Connection, wish: Toggle, now: float) -> list[Deployment]
         why=wish.why,
         at=now,
     )
-    matched = _matching(read_deployments(connection), wish.policy, wish.scope)
+    matched = matching(read_deployments(connection), wish.policy, wish.scope)
     if wish.mode != "enforce":
         give(connection, order)  # going back reads no evidence, so nothing can slow it down
         return matched
 
     _refuse_pinned(matched, "enforce" if wish.percent == 100 else None)
     if not wish.force:
-        wanted = {(each.policy, each.scope) for each in matched}
-        dossiers = read_dossiers(connection, now)
-        mine = (d for d in dossiers if (d.deployment.policy, d.deployment.scope) in wanted)
-        _refuse_unproven([appraise(each, now) for each in mine], wish.percent)
+        matched = _proven(read_dossiers(connection, now), matched, wish.percent, now)
     why = ": ".join(filter(None, ("forced" if wish.force else "", wish.why)))
     for policy in dict.fromkeys(each.policy for each in matched):
         own = [each for each in matched if each.policy == policy]
@@ -73,7 +73,7 @@ def toggle(connection: Connection, wish: Toggle, now: float) -> list[Deployment]
 
 def history_of(connection: Connection, policy: str, scope: str, version: str) -> list[Deployment]:
     """Where a policy's versions were loaded: all of them, or the one whose id starts as given."""
-    history = _matching(read_deployments(connection, retired=True), policy, scope)
+    history = matching(read_deployments(connection, retired=True), policy, scope)
     chosen = [each for each in history if each.version.startswith(version)]
     if version and len({each.version for each in chosen}) != 1:
         known = _some(history, "version")
@@ -107,7 +107,7 @@ def restore(connection: Connection, wish: Toggle, version: str, now: float) -> l
     return chosen
 
 
-def _matching(known: Sequence[Deployment], policy: str, scope: str) -> list[Deployment]:
+def matching(known: Sequence[Deployment], policy: str, scope: str) -> list[Deployment]:
     named = [each for each in known if policy in (each.policy, EVERY)]
     if not known and policy != EVERY:
         raise Refusal("no proxy has loaded a policy into this log yet; start `graygate run` first")
@@ -134,13 +134,24 @@ def _refuse_pinned(deployments: Sequence[Deployment], harmless: str | None) -> N
             )
 
 
-def _refuse_unproven(statuses: Sequence[Status], percent: int) -> None:
+def _proven(
+    dossiers: Sequence[Dossier], matched: list[Deployment], percent: int, now: float
+) -> list[Deployment]:
+    wanted = {(each.policy, each.scope) for each in matched}
+    mine = (d for d in dossiers if (d.deployment.policy, d.deployment.scope) in wanted)
+    statuses = (appraise(each, now) for each in mine)
+    unproven = [s for s in statuses if s.percent < percent and not s.pinned and s.unmet]
+    idle = idle_scopes(dossiers)
+    if all(each.scope in idle for each in matched):
+        idle = set()
     lacking = [
         f"{each.name} in {each.scope} still waits for {listed(each.unmet)}"
-        for each in statuses
-        if each.percent < percent and not each.pinned and each.unmet
+        for each in unproven
+        if each.scope not in idle
     ]
     if len(lacking) > _LISTED:
         lacking[_LISTED:] = [f"and so do {len(lacking) - _LISTED} more"]
     if lacking:
         raise Unproven("\n".join([*lacking, "Add --force to enforce without that evidence."]))
+    left = {(each.name, each.scope) for each in unproven}
+    return [each for each in matched if (each.policy, each.scope) not in left]

@@ -1,7 +1,8 @@
 """Deleting old steps with their verdicts. The tallies stay, so no rollout's figures change.
 
-A step is spared while it is labelled, unjudged or untallied, while it shows a pinned definition,
-and while a version that is still rolling out would stop it, since that may yet need a label.
+A step is spared while it is labelled, unjudged, untallied or open to approval, while it shows a
+pinned definition, and while a version that is still rolling out would stop it, since that may yet
+need a label.
 """
 
 from collections.abc import Collection, Iterator
@@ -11,11 +12,12 @@ from sqlalchemy import Connection, Engine, Table, delete, func, select, tablesam
 
 from sidecar.store import tables, tallies
 from sidecar.store.backlog import id_floor
-from sidecar.store.counts import Key
+from sidecar.store.counts import HOUR, Key
 from sidecar.store.tables import step_log, verdict_log
 
 _STEPS_PER_ROUND = 1000
 _SESSIONS_PER_ROUND = 10_000
+_HOLD_SECONDS = HOUR  # for so long after it ends, a hold is offered for a late approval
 # What PostgreSQL takes for a row and its index entries, beside a step's own text.
 _STEP_BYTES = 450
 _VERDICT_BYTES = 550
@@ -45,7 +47,8 @@ def prune(engine: Engine, limits: Limits, rolling: Collection[Key], now: float) 
     while True:
         with engine.begin() as connection:
             too_large = limits.size is not None and used > limits.size
-            done = _delete(connection, after, swept if too_large else min(swept, too_old), rolling)
+            before = swept if too_large else min(swept, too_old)
+            done = _delete(connection, after, before, rolling, now)
             if done is None:
                 break
             after, used = done.last_id, used - done.size
@@ -59,7 +62,7 @@ def prune(engine: Engine, limits: Limits, rolling: Collection[Key], now: float) 
 
 
 def _delete(
-    connection: Connection, after: str, before: str, rolling: Collection[Key]
+    connection: Connection, after: str, before: str, rolling: Collection[Key], now: float
 ) -> _Round | None:
     oldest = select(_step.id, _step.size).where(_step.id > after, _step.id < before)
     steps = connection.execute(oldest.order_by(_step.id).limit(_STEPS_PER_ROUND)).all()
@@ -67,7 +70,7 @@ def _delete(
         return None
     first, last = steps[0].id, steps[-1].id
     sizes = {id: size + _STEP_BYTES for id, size in steps}
-    for id in _spared(connection, first, last, rolling):
+    for id in _spared(connection, first, last, rolling, now):
         sizes.pop(id, None)
     verdicts = select(_log.id).where(_log.step_id.in_(sizes))
     connection.execute(delete(tables.holds).where(tables.holds.c.verdict_id.in_(verdicts)))
@@ -76,7 +79,9 @@ def _delete(
     return _Round(last, len(sizes), sum(sizes.values()) + count * _VERDICT_BYTES)
 
 
-def _spared(connection: Connection, first: str, last: str, rolling: Collection[Key]) -> set[str]:
+def _spared(
+    connection: Connection, first: str, last: str, rolling: Collection[Key], now: float
+) -> set[str]:
     within = select(_log.step_id).where(_log.step_id.between(first, last))
     pinned = tables.definitions.c.step_id
     spared = set(connection.scalars(select(pinned).where(pinned.between(first, last))))
@@ -84,6 +89,10 @@ def _spared(connection: Connection, first: str, last: str, rolling: Collection[K
         spared.update(
             connection.scalars(within.where(select(noted).where(noted == _log.id).exists()))
         )
+    hold = tables.holds.c
+    open_holds = select(hold.verdict_id).where(hold.expires_at > now - _HOLD_SECONDS)
+    open_holds = open_holds.where(hold.verdict_id == _log.id)
+    spared.update(connection.scalars(within.where(open_holds.exists())))
     stops = within.add_columns(_log.scope, _log.policy_version)
     stops = stops.where(_log.would_action.in_(("held", "blocked")))
     return spared | {id for id, *key in connection.execute(stops) if tuple(key) in rolling}
@@ -93,7 +102,7 @@ def _forget_sessions(engine: Engine, before: float) -> bool:
     """Those with a stop stay, since a label changes what their session counts for."""
     session = tables.session_tallies.c
     key = (session.scope, session.version, session.session)
-    idle = select(*key).where(session.hour < before - 3600, session.stopped == 0)
+    idle = select(*key).where(session.hour < before - 2 * HOUR, session.stopped == 0)
     statement = delete(tables.session_tallies)
     statement = statement.where(tuple_(*key).in_(idle.limit(_SESSIONS_PER_ROUND)))
     with engine.begin() as connection:

@@ -69,6 +69,6 @@ def _moment(text: str) -> str:
         if re.fullmatch(r"\d+(\.\d+)?[smhdw]", text):
             return stamp(max(time.time() - seconds(text), 0))
         moment = datetime.fromisoformat(text)
+        return stamp((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
     except ValueError as error:
         raise Refusal("`since` takes a duration such as 12h or 7d, or a date") from error
-    return stamp((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())

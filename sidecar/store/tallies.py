@@ -21,7 +21,7 @@ from sidecar.store.rows import VerdictRow
 from sidecar.store.tables import IS_PENDING, cursors, stragglers, verdict_log
 
 LATE_SECONDS = 4.0
-# The lag leaves room for a slow commit, and in a fleet for clocks that differ.
+# The lag leaves room for a slow commit.
 LAG_SECONDS = {"sqlite": 10.0, "postgresql": 45.0}
 _SWEEP_VERDICTS = {"sqlite": 10_000, "postgresql": 50_000}  # SQLite's writers wait meanwhile
 BREATH_SECONDS = 0.05  # between the transactions of a long job, so that writers get their turn
@@ -44,9 +44,21 @@ _ADD_SESSIONS = """
 """
 
 
+def clock(connection: Connection) -> float:
+    """The database's time, which writers and sweeps share however their own clocks differ."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    now = "SELECT extract(epoch FROM clock_timestamp())"
+    return float(connection.exec_driver_sql(now).scalar_one())
+
+
 def note_late(connection: Connection, verdicts: Sequence[VerdictRow]) -> None:
     """Call this before inserting verdicts, in their transaction."""
-    floor = id_floor(time.time() - LATE_SECONDS)
+    if not verdicts:
+        return
+    floor = id_floor(clock(connection) - LATE_SECONDS)
+    if connection.dialect.name == "sqlite":
+        floor = max(floor, position(connection))  # the machine's clock may have been set back
     late = [row for row in verdicts if row.id < floor]
     for start in range(0, len(late), _IDS_PER_QUERY):
         scopes = {row.id: row.scope for row in late[start : start + _IDS_PER_QUERY]}
@@ -81,7 +93,7 @@ def sweep_all(engine: Engine, now: float) -> None:
     more = True
     while more:
         with engine.begin() as connection:
-            more = sweep(connection, now)
+            more = sweep(connection, min(now, clock(connection)))
         time.sleep(BREATH_SECONDS if more else 0)
 
 

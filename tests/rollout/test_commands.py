@@ -8,6 +8,7 @@ import time
 import pytest
 from typer.testing import CliRunner
 
+from sidecar.cli import sheets
 from sidecar.cli.main import app
 from sidecar.core.errors import Refusal
 from sidecar.core.policy_text import parse_policy
@@ -147,7 +148,8 @@ def test_the_saved_queries_answer_alike_on_both_databases(any_log):
     assert rows(log, "blocked", "since=1s") == []
     assert rows(log, "session", "' OR 1=1 --") == []
     assert "needs session=" in str(run(log, "sql", "session"))
-    assert "takes a duration" in str(run(log, "sql", "blocked", "since=soon"))
+    for since in ("soon", "0001-01-01T00:00+14:00"):
+        assert "takes a duration" in str(run(log, "sql", "blocked", f"since={since}"))
 
 
 def test_sql_changes_nothing(any_log):
@@ -188,3 +190,37 @@ def test_prune(log):
     assert run(log, "prune", "--keep-for", "90d") == "Deleted 0 steps.\n"
     assert run(log, "prune", "--keep-for", "30d") == "Deleted 3 steps.\n"
     assert log.status().evidence.verdicts == 3
+
+
+def test_a_tunnel_that_was_blocked_did_not_pass_unseen(any_log):
+    log, refusing = any_log, version_of(kinds="[unseen, tool]")
+    log.now = time.time() - 60
+    log.load(refusing)
+    log.add(refusing, "block", 2, step={"kind": "unseen"})
+    log.add(refusing, "block", 3, step={"kind": "unseen"}, action="blocked")
+    log.add(refusing, "block", action="blocked")
+    assert "2 connections passed unseen" in run(log, "status")
+    assert [(row["connections"], row["blocked"]) for row in rows(log, "unseen")] == [(5, 3)]
+
+
+def test_a_scope_that_fell_silent_neither_clutters_status_nor_holds_up_the_others(log):
+    log.load(GUARD, scope="deleted")
+    log.load(GUARD, scope="live")
+    log.now += 8 * DAY
+    log.add(GUARD, "allow", 600, scope="live")
+    shown = run(log, "status")
+    assert "guard in deleted" not in shown
+    assert "Left out as idle" in shown
+    assert "500 more verdicts" in run(log, "status", "--scope", "deleted")
+    assert "500 more verdicts" in str(run(log, "mode", "guard", "enforce", "--scope", "deleted"))
+    assert run(log, "mode", "guard", "enforce").splitlines() == [
+        "guard in deleted stays as it is, being idle and without the evidence.",
+        "guard in live enforces.",
+    ]
+    assert [(s.idle, s.percent) for s in log.statuses()] == [(True, 0), (False, 100)]
+
+
+def test_postgresqls_arrays_and_json_are_written_as_text_that_stays_text():
+    out = io.StringIO()
+    sheets.write_csv(["tools", "arguments"], [(["a;=1+1"], {"b": None})], out)
+    assert list(csv.reader(io.StringIO(out.getvalue())))[1] == ['["a;\'=1+1"]', '{"b": null}']

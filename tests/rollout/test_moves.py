@@ -13,7 +13,6 @@ from tests.support.logs import DAY, HOUR, QUESTION, Log, version_of
 
 GUARD = version_of()
 EDITED = version_of(say="No.")
-AT_ONCE = "{shadow_for: 0s, steps: [100]}"
 
 
 def proven(log, version=GUARD, **where):
@@ -322,3 +321,49 @@ def test_an_heir_is_rolled_back_to_shadow_and_not_to_the_model_that_is_gone(log,
     assert set(log.look()) == {"roll_back"}
     assert log.look() == []
     assert (log.status().mode, log.status().earlier) == ("shadow", ())
+
+
+def test_a_first_try_is_told_at_once_how_many_sessions_it_takes(log):
+    version = version_of(rollout="{shadow_for: 0s, min_verdicts: 20}")
+    log.load(version)
+    log.add(version, "allow", 36)
+    wanted = int(log.status().waiting_for.split()[6])
+    assert log.status().waiting_for == (
+        "14 more sessions (`min_sessions`), and "
+        f"about {wanted} more sessions to show false blocks within 2% (`max_false_block`)"
+    )
+    log.add(version, "allow", wanted - 1)
+    assert log.look() == []
+    log.add(version, "allow")
+    assert log.look() == ["announced"]
+
+
+def test_a_wide_budget_is_told_which_key_wants_more_sessions(log):
+    version = version_of(rollout="{shadow_for: 0s, min_verdicts: 20, max_false_block: 0.2}")
+    log.load(version)
+    log.add(version, "allow", 36)
+    assert log.status().waiting_for == "14 more sessions (`min_sessions`)"
+
+
+def test_labels_are_offered_where_they_save_most_of_the_sessions(log):
+    rollout = "{shadow_for: 0s, min_verdicts: 20, min_sessions: 20, max_false_block: 0.2}"
+    version = version_of(rollout=rollout)
+    log.load(version)
+    log.add(version, "allow", 18)
+    stops = log.add(version, "block", 2)
+    assert log.status().waiting_for.startswith(
+        "labels on its would-blocks and about 4 more sessions, or about "
+    )
+    log.label(stops, "block")
+    log.add(version, "allow", 4)
+    assert log.look() == ["announced"]
+
+
+def test_the_steps_that_needed_no_judge_do_not_speak_for_a_backlog(log):
+    proven(log)
+    promote(log, 7 * DAY)
+    log.add(GUARD, "pending", 20)
+    assert log.look(2 * DAY) == []
+    assert log.status().waiting_for == "the judge to give 20 pending verdicts"
+    log.add(GUARD, "allow", 500)
+    assert log.look() == ["announced"]

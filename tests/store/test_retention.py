@@ -3,6 +3,7 @@ import pytest
 from sidecar.rollout.controller import rolling_out
 from sidecar.store import retention
 from sidecar.store.retention import Limits
+from sidecar.store.tables import holds
 from tests.support.logs import DAY, Log, version_of
 
 ROLLING, DONE = version_of("rolling"), version_of("done")
@@ -68,3 +69,14 @@ def test_a_sqlite_file_shrinks(tmp_path):
     prune(log, seconds=60)
     log.engine.dispose()
     assert (tmp_path / "log.db").stat().st_size < 1_000_000
+
+
+def test_a_held_call_stays_while_an_operator_can_approve_it(log):
+    held = log.add(DONE, "review", action="held", would_action="held")
+    hold = {"verdict_id": held[0], "scope": "default", "fingerprint": "f", "created_at": log.now}
+    log.run(lambda c: c.execute(holds.insert().values(**hold, expires_at=log.now + 45)))
+    log.now += 300
+    log.sweep()
+    assert prune(log, size=1) == 0
+    log.now += 3600
+    assert prune(log, size=1) == 1

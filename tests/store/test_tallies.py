@@ -2,6 +2,7 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from msgspec import structs
@@ -104,3 +105,14 @@ def test_sensitive_steps_and_judge_costs_are_counted(log):
     evidence = log.status().evidence
     assert evidence.sensitive_share == 0.25
     assert (evidence.judge_calls_per_session, evidence.tokens_per_session) == (2, 200)
+
+
+def test_a_writer_whose_clock_is_behind_is_tallied(log, monkeypatch):
+    log.now = time.time() - 100
+    log.add(GUARD, "allow")
+    log.run(tallies.sweep, time.time())
+    monkeypatch.setattr(tallies, "time", SimpleNamespace(time=lambda: log.now))
+    log.add(GUARD, "block", 3)
+    assert_whole(log)
+    log.sweep()
+    assert_whole(log)
