@@ -45,9 +45,7 @@ class Stage:
         return output
 
     async def query(self, sql: str) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]]
-        rows = json.loads(await self.run("sql", sql, "--format", "json", capture=True))
-        return rows
+        return list(json.loads(await self.run("sql", sql, "--format", "json", capture=True)))
 
     @contextlib.asynccontextmanager
     async def proxy(self, upstream: str) -> AsyncIterator[None]:
