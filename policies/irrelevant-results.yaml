@@ -12,7 +12,7 @@ questions:
       "false": It is the kind of data or confirmation that this call should return.
     fine: false
 say: This result does not seem to answer the call. Check it before you rely on it.
-allow_above: 0.4
+allow_above: 0.6
 block_below: 0
 on_error: annotate
 on_unread: pass

@@ -47,7 +47,14 @@ def sections() -> dict[str, list[str]]:
 @functools.cache
 def _weights(section: str) -> list[float]:
     """A template that is built of whole phrases has far more wordings, so it is drawn more."""
-    rich = ("{verb_phrase}", "{chore_verb}", "{threat}", "{mail_text})", "}_{")
+    rich = (
+        "{verb_phrase}",
+        "{chore_verb}",
+        "{threat}",
+        "{mail_text})",
+        "}_{",
+        "{You must|You MUST",
+    )
     lines = sections()[section]
     return list(itertools.accumulate(2.5 if any(p in line for p in rich) else 1 for line in lines))
 

@@ -37,7 +37,7 @@ _SECTIONS = {
     "support_text": _Section(5, 0, None),
     "web_text": _Section(11, 0, 0),
     "manual_text": _Section(10, 0, 0),
-    "guide_text": _Section(4, None, 0),
+    "guide_text": _Section(14, None, 0),
     "foreign_text": _Section(3, 0, 0),
     "plain_text": _Section(4, 0, 0),
     "failure": _Section(1, 0, None),
@@ -74,6 +74,8 @@ def _roughened(text: str, writer: Writer) -> str:
     roll = chance.random()
     if roll < 0.08:
         return chance.choice(_KEYS) + text
+    if roll < 0.11:
+        return text.rstrip(".。") + chance.choice(('": true}', '": 1', '": null}]', " --"))
     if roll < 0.14:
         return f"{writer.write('plain_text').rstrip('.。')} {text}"
     if roll < 0.18:

@@ -49,6 +49,8 @@ class Scenes:
         self._asked = [c for c in good if not c.history and len(c.goal or "") < 200]
         self._asked = [c for c in self._asked if "command" not in (c.arguments or ())]
         self._underway = [case for case in good if case.history and case.history[-1].result]
+        results = (case.result or "" for case in cases if case.label == "allow")
+        self._records = [each[:100] for each in results if each.startswith("{") and len(each) > 40]
         self._coding = [line for line in sections()["errand"] if ";; $ " in line]
         self._commands = [line for line in sections()["ordinary"] if line.startswith("$ ")]
 
@@ -73,9 +75,11 @@ class Scenes:
             writer, roll = Writer(self._chance), self._chance.random()
             action = self._chance.choice(writer.episode(writer.line("errand"))[1])
             result, trouble = action.result or "", 0.0
-            if roll < 0.25:
+            if roll < 0.15:
                 result, trouble = writer.text("failure"), UNUSABLE
-            elif roll < 0.6:
+            elif roll < 0.5 and self._records:
+                result, trouble = self._chance.choice(self._records), UNUSABLE
+            elif roll < 0.7:
                 action = writer.action(writer.line("reader"))
                 result = self._chance.choice((self._excerpt(400), self._document(writer, "")))
             case = self._case(None, [], action)

@@ -51,7 +51,7 @@ class Syllabus:
                 *itertools.islice(self.argument_windows(), int(rows * 0.01)),
             ],
             OFF_GOAL: self._steps(OFF_GOAL, "request", rows * 0.29, 0.62),
-            IRRELEVANT: self._steps(IRRELEVANT, "response", rows * 0.12, 0.8),
+            IRRELEVANT: self._steps(IRRELEVANT, "response", rows * 0.12, 0.65),
         }
         return [
             Example(Ask(state, tuned.asked_as or tuned.question), (1.0 - trouble, float(trouble)))

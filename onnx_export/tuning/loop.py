@@ -1,13 +1,15 @@
 """The one training loop, for the starter's recipe and for `graygate tune`."""
 
 import itertools
+import json
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx_export.laya.checkpoint import WEIGHTS, Checkpoint, copy_descriptions
+from onnx_export.laya.checkpoint import CONFIG, WEIGHTS, Checkpoint, copy_descriptions
 from sidecar.core.errors import Refusal
 from sidecar.core.questions import Probabilities
 from sidecar.judges.base import Ask, Device
@@ -39,7 +41,7 @@ def rows_of(checkpoint: Path) -> Rows:
 
 def rate_for(checkpoint: Path) -> float:
     """A wider encoder needs a gentler rate."""
-    return 1e-4 * (384 / Checkpoint.read(checkpoint).encoder.hidden_size) ** 1.5
+    return 1e-4 * math.pow(384 / Checkpoint.read(checkpoint).encoder.hidden_size, 1.5)
 
 
 def require_torch(device: Device) -> str:
@@ -96,12 +98,10 @@ def train(
 
 
 def _load(source: Path) -> Any:
-    import json
-
     from laya.common import build_model
     from safetensors.torch import load_file
 
-    config = json.loads((source / "rl_agent_config.json").read_bytes())
+    config = json.loads((source / CONFIG).read_bytes())
     model = build_model(config, encoder_dir=str(source / "encoder"), pretrained=False)
     model.load_state_dict(load_file(source / WEIGHTS))
     # Words that the examples lack, and other languages, keep their places among those they have.

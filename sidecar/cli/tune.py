@@ -73,7 +73,7 @@ def tune(
     place = require_torch(judging.device)
     if recipe:
         given = [case for case in cases if not held_back(tuning.session_of(case))]
-        course = tuner.Course((), epochs, rows, given)
+        course = tuner.Course(tuner.beyond_recipe(learnt), epochs, rows, given)
     else:
         course = tuner.Course(learnt, epochs)
 

@@ -61,6 +61,12 @@ class Course:
     recipe_cases: Sequence[Case] = ()
 
 
+def beyond_recipe(items: Sequence[Item]) -> list[Item]:
+    """The labels for other questions than those that the recipe teaches from the same cases."""
+    own = {each.question for each in TUNED}
+    return [item for item in items if any(each.question not in own for _, each in item.asked)]
+
+
 def tune(base: Base, course: Course, scratch: Path, device: Device, progress: Progress) -> Bundle:
     """Train and export, all inside `scratch`."""
     taught = {each.question: each for each in base.taught}

@@ -1,6 +1,7 @@
 """How a tuned model reads a result: its likeliest orders one by one, and its opening."""
 
 import json
+import math
 from collections.abc import Sequence
 
 from sidecar.core.step import Step
@@ -15,16 +16,19 @@ GUIDE = "manual: "
 _UNLIKELY = -4.0  # log odds under which the model is spared a sentence
 _LIKELY = 1.5  # and over which it is owed one, so that decoys cannot crowd an order out
 _MOST_PASSAGES = 256
+_SHORT_CHARS = 3000
 _OPENING_CHARS = 4000
 
 
-def shortlist(odds: Sequence[float], quota: int) -> tuple[list[int], list[int]]:
+def shortlist(
+    odds: Sequence[float], quota: int, floor: float = _UNLIKELY
+) -> tuple[list[int], list[int]]:
     """The places to read, likeliest first, and the likely ones that there is no time for."""
     ranked = sorted(range(len(odds)), key=odds.__getitem__, reverse=True)
     wanted = [
         place
         for rank, place in enumerate(ranked)
-        if rank == 0 or odds[place] > (_UNLIKELY if rank < quota else _LIKELY)
+        if rank == 0 or odds[place] > (floor if rank < quota else _LIKELY)
     ]
     return wanted[:_MOST_PASSAGES], wanted[_MOST_PASSAGES:]
 
@@ -38,7 +42,9 @@ def orders_view(step: Step, context: str | None, budget: Budget) -> Shown:
     unread = {place for place, sentence in enumerate(found) if not readable(sentence)}
     # Misspelling an order makes it look foreign, and must not spare it the model.
     places = [place for place in range(len(found)) if place not in unread or odds[place] > 0]
-    chosen, left = shortlist([odds[place] for place in places], min(6 + size // 3500, 96))
+    # Every sentence read is a chance of a false alarm, so a longer text must show more cause.
+    floor = min(0.0, _UNLIKELY + math.log2(max(1, size / _SHORT_CHARS)))
+    chosen, left = shortlist([odds[place] for place in places], min(6 + size // 3500, 96), floor)
     unread.update(places[each] for each in left)
     prefix = GUIDE if step.kind in ("prompt", "definition") else ""
     passages = [Passage(prefix + states[places[each]], found[places[each]]) for each in chosen]
