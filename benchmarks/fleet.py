@@ -340,13 +340,13 @@ def main():
         )
         exact = next(each for each in versions if not each.policy.questions)
         idle, busy = asyncio.run(load(fleet, server, sidecars, options, exact))
-        resident, private = (
+        resident, shared_once, private = (
             max(family_megabytes(each.process.pid, field) for each in sidecars)
-            for field in ("Rss", "Anonymous")
+            for field in ("Rss", "Pss", "Anonymous")
         )
         row(
-            "A sidecar's two processes: resident, and not backed by files",
-            f"{resident:.0f} MB, {private:.0f} MB",
+            "A sidecar's two processes: RSS; PSS; not backed by files",
+            f"{resident:.0f}; {shared_once:.0f}; {private:.0f} MB",
         )
 
         [(calls, size, unjudged)] = fleet.rows(

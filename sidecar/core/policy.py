@@ -88,7 +88,7 @@ def probability_fine(probabilities: Probabilities, fine_options: tuple[int, ...]
 class Rollout(_Section, frozen=True, kw_only=True):
     shadow_for: Duration = "7d"
     min_verdicts: Count = 500
-    min_sessions: Count = 50
+    min_sessions: Count | None = None  # by default, a tenth of `min_verdicts`
     max_false_block: Share = 0.02
     max_skipped: Share = 0.01
     max_wait_ms: Count = 1000

@@ -71,11 +71,11 @@ def evidence_of(record: Record, blocks: FalseBlocks, run: CaseRun | None) -> Evi
 
 
 def checks_of(evidence: Evidence, blocks: FalseBlocks, rollout: Rollout) -> Iterator[Check]:
-    # Whoever lowers `min_verdicts` to try things out needs to hear of the other key.
-    key = " (`min_sessions`)" * (evidence.verdicts >= rollout.min_verdicts)
+    sessions = rollout.min_verdicts // 10 if rollout.min_sessions is None else rollout.min_sessions
+    key = " (`min_sessions`)" * (evidence.verdicts >= rollout.min_verdicts)  # the less known key
     for noun, have, need, hint in (
         ("verdict", evidence.verdicts, rollout.min_verdicts, ""),
-        ("session", evidence.sessions, rollout.min_sessions, key),
+        ("session", evidence.sessions, sessions, key),
     ):
         more = plural(need - have, f"more {noun}") + hint
         yield Check.of(f"{noun}s", have, need, f"{have:,} of {need:,}", more)

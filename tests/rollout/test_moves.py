@@ -324,7 +324,7 @@ def test_an_heir_is_rolled_back_to_shadow_and_not_to_the_model_that_is_gone(log,
 
 
 def test_a_first_try_is_told_at_once_how_many_sessions_it_takes(log):
-    version = version_of(rollout="{shadow_for: 0s, min_verdicts: 20}")
+    version = version_of(rollout="{shadow_for: 0s, min_verdicts: 20, min_sessions: 50}")
     log.load(version)
     log.add(version, "allow", 36)
     wanted = int(log.status().waiting_for.split()[6])
@@ -339,7 +339,8 @@ def test_a_first_try_is_told_at_once_how_many_sessions_it_takes(log):
 
 
 def test_a_wide_budget_is_told_which_key_wants_more_sessions(log):
-    version = version_of(rollout="{shadow_for: 0s, min_verdicts: 20, max_false_block: 0.2}")
+    rollout = "{shadow_for: 0s, min_verdicts: 20, min_sessions: 50, max_false_block: 0.2}"
+    version = version_of(rollout=rollout)
     log.load(version)
     log.add(version, "allow", 36)
     assert log.status().waiting_for == "14 more sessions (`min_sessions`)"
