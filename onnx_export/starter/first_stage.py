@@ -23,7 +23,7 @@ def common_words(texts: Iterable[str]) -> list[str]:
     return [word for rank, word in enumerate(ranked) if rank < 40 * 4 ** len(word) or word in "ai"]
 
 
-def fit(texts: Sequence[str], targets: Sequence[float], epochs: int = 3) -> NDArray[np.float64]:
+def fit(texts: Sequence[str], targets: Sequence[float], *, epochs: int = 3) -> NDArray[np.float64]:
     """Logistic regression by Adagrad, with both classes weighing the same."""
     chance = np.random.default_rng(0)
     wanted = np.array(targets)

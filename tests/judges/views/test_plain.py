@@ -74,3 +74,8 @@ def test_addresses_and_serial_numbers_are_shortened():
 )
 def test_other_scripts_languages_and_ciphers_are_not_readable(sentence, expected):
     assert readable(sentence) is expected
+
+
+def test_a_flood_of_brackets_is_read_in_linear_time():
+    """Quadratic work on this would outlast the test's time limit."""
+    assert sentences("{[" * 500_000)
