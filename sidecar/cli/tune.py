@@ -108,12 +108,15 @@ def _logged(db: str, policies: Sequence["Policy"], scope: str | None) -> list["I
 
 
 def _require_enough(learnt: Sequence["Item"], tested: Sequence["Item"]) -> None:
+    advice = "label more with `graygate label`, or give a file"
+    if len({item.session for item in (*learnt, *tested)}) == 1:
+        advice = f"all are of one session, which cannot be split, so in other sessions {advice}"
     for items, use in ((learnt, "to learn from"), (tested, "in held-back sessions")):
         bad = sum(item.bad for item in items)
         if min(bad, len(items) - bad) < _FEWEST:
             raise Refusal(
                 f"there are {len(items) - bad} good and {bad} bad labelled steps {use}, and tuning "
-                f"needs {_FEWEST} of each; label more with `graygate label`, or give a file"
+                f"needs {_FEWEST} of each; {advice}"
             )
 
 

@@ -15,8 +15,9 @@ from sidecar.judges.views.tuned import VIEWS
 from sidecar.learning.cases import Case
 from sidecar.learning.labelled import Labelled, held_back
 from sidecar.learning.tuning import Quality, items_from_cases, items_from_log, targets
+from tests.support.gates import Site, call
 from tests.support.laya import tiny_checkpoint
-from tests.support.learning import refusal, run
+from tests.support.learning import log_traffic, refusal, run
 
 OWN_QUESTION = """\
 name: own
@@ -64,6 +65,25 @@ def test_a_new_question_is_learnt_and_a_worse_judge_never_replaces_it(tmp_path, 
     assert [each.name for each in tmp_path.iterdir() if each.name.startswith(".")] == []
 
 
+def test_the_logs_labels_give_a_bundle_that_calibrates_and_serves(tmp_path, own):
+    pytest.importorskip("laya")
+    site, untuned, tuned = Site(tmp_path), tmp_path / "untuned", tmp_path / "out"
+    export_laya(tmp_path / "base", untuned, name="tiny")
+    traffic = [call(("read", "delete")[number % 2], f"s{number}", a=number) for number in range(90)]
+    log_traffic(site, str(untuned), traffic)
+    labels = "SELECT id, CASE tool WHEN 'read' THEN 'allow' ELSE 'block' END AS label FROM verdicts"
+    db = ("--db", site.db_url)
+    (tmp_path / "labels.csv").write_text(run("sql", labels, "--format", "csv", *db))
+    run("label", tmp_path / "labels.csv", *db)
+
+    assert " to 1.000" in run("tune", *own, "--epochs", 20, "--request-judge", untuned, *db)
+    run("calibrate", "--policies", site.policies, "--request-judge", tuned, *db)
+    log_traffic(site, str(tuned), [call("read", "n1", a=1), call("delete", "n2", a=2)])
+    served = "SELECT would_action, model FROM verdicts WHERE session LIKE 'n%' ORDER BY id"
+    model = Bundle.read(tuned).model
+    assert site.rows(served) == [("passed", model), ("blocked", model)]
+
+
 def test_the_recipe_needs_no_labels_and_teaches_the_default_and_preset_questions(tmp_path):
     pytest.importorskip("laya")
     base = tiny_checkpoint(tmp_path / "base", max_len=512)
@@ -80,6 +100,10 @@ def test_too_few_labels_are_refused_before_any_training(tmp_path, own):
     cases = write_cases(tmp_path / "cases.jsonl", 60, lambda tool, _: False)
     assert "0 bad labelled steps to learn from" in refusal("tune", cases, *own)
     assert not (tmp_path / "out").exists()
+
+    lines = [{"tool": "read", "group": "only", "label": label} for label in ("allow", "block") * 20]
+    cases.write_text(json.dumps(lines))
+    assert "all are of one session" in refusal("tune", cases, *own)
 
 
 def test_the_logs_labels_speak_only_to_their_own_policys_questions():
