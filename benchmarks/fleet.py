@@ -15,7 +15,6 @@ import re
 import ssl
 import statistics
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -27,27 +26,25 @@ import psycopg
 import structlog
 import yaml
 from aiohttp import web
-from proxy_load import cpu_seconds
 from sqlalchemy import event
 
+from benchmarks.proxy_load import cpu_seconds
+from sidecar.gate.folder import read_policies
+from sidecar.gate.judges import Judges
+from sidecar.injector import webhook
+from sidecar.injector.settings import Settings
+from sidecar.store import catalogue, deployments, tables
+from sidecar.store.backlog import id_floor
+from tests.support.certificates import Ca
+from tests.support.fleet import Fleet
+from tests.support.gates import call, result
+from tests.support.postgres import Postgres
+from tests.support.programs import GRAYGATE, eventually, free_port
+
 ROOT = Path(__file__).parent.parent
-sys.path.append(str(ROOT))
-
-from sidecar.gate.folder import read_policies  # noqa: E402
-from sidecar.gate.judges import Judges  # noqa: E402
-from sidecar.injector import webhook  # noqa: E402
-from sidecar.injector.settings import Settings  # noqa: E402
-from sidecar.store import catalogue, deployments, tables  # noqa: E402
-from sidecar.store.backlog import id_floor  # noqa: E402
-from tests.support.certificates import Ca  # noqa: E402
-from tests.support.fleet import Fleet  # noqa: E402
-from tests.support.gates import call, result  # noqa: E402
-from tests.support.postgres import Postgres  # noqa: E402
-from tests.support.programs import GRAYGATE, eventually, free_port  # noqa: E402
-
 NAMESPACES, WORKLOADS = 20, 250
 LAP_SECONDS = CALL_SECONDS = 5  # a busy agent makes one call in this time
-RESULT = (Path(__file__).parent.parent / "LICENSE").read_text()[500:2500]  # prose, 2 KB
+RESULT = (ROOT / "LICENSE").read_text()[500:2500]  # prose, 2 KB
 RECORDED = "team-0/recorded"
 
 

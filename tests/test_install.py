@@ -10,6 +10,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from sidecar.core.version import Version
+from sidecar.gate.folder import read_policies
 from tests.support.programs import eventually, free_port, need
 
 ROOT = Path(__file__).parent.parent
@@ -111,5 +113,8 @@ def test_every_preset_travels_with_its_files(installed, tmp_path):
     for preset in ("default", *(each.name for each in (ROOT / "policies/presets").iterdir())):
         run(installed, "init", preset, preset, cwd=tmp_path)
         source = ROOT / "policies" / ("" if preset == "default" else f"presets/{preset}")
-        for path in (*source.glob("*.yaml"), *source.glob("cases/*")):
-            assert (tmp_path / preset / path.relative_to(source)).read_bytes() == path.read_bytes()
+        for ours, theirs in zip(*map(read_policies, (source, tmp_path / preset)), strict=True):
+            assert Version(theirs).id == Version(ours).id
+            if ours.rollout.cases:
+                cases = (tmp_path / preset / theirs.rollout.cases).read_bytes()
+                assert cases == (source / ours.rollout.cases).read_bytes()

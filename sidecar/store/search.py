@@ -51,6 +51,8 @@ def search(
 ) -> Found:
     """The newest verdicts that match, each as its id, its label and the named columns."""
     deadline = time.monotonic() + SEARCH_SECONDS
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL jit = off")  # compiling would outlast the search
     read = select(*_log[tuple(dict.fromkeys((*_FILTERED.split(), *columns)))])
     flagged = wanted.outcome or wanted.verdict == "block"
     policies = ([wanted.policy] if wanted.policy else _policies(connection)) if flagged else []

@@ -22,7 +22,7 @@ from sidecar.judges.sessions import cpu_threads
 from sidecar.judges.views.base import View
 from sidecar.judges.views.general import general_view
 
-NICENESS = 5
+NICENESS = 12
 
 
 def load_runtime(bundle: Bundle, device: Device) -> Runtime:
