@@ -102,7 +102,7 @@ def _tell_one_proxy(admin: str, change: dict[str, str]) -> None:
 
     if change["mode"] not in ("off", "shadow"):
         raise Refusal("--admin only goes back, to `shadow` or `off`; the rest needs the database")
-    if not (token := os.environ.get("GRAYGATE_ADMIN_TOKEN")):
+    if not (token := os.environ.get("GRAYGATE_ADMIN_TOKEN", "").strip()):
         raise Refusal("--admin needs the proxy's token in GRAYGATE_ADMIN_TOKEN")
     address = parse_address(admin.removeprefix("http://").rstrip("/"))
     proxy = http.client.HTTPConnection(*address, timeout=_ADMIN_SECONDS)

@@ -68,6 +68,8 @@ def check_routes(gate: Gate) -> list[web.RouteDef]:
                 return _json(200, await answer(gate, asked, step))
             except web.HTTPRequestEntityTooLarge:
                 return _json(413, {"error": f"the body is over {MAX_BODY_BYTES // 2**20} MiB"})
+            except web.RequestPayloadError:
+                return _json(400, {"error": "the body is cut short or not in its Content-Encoding"})
             except (Refusal, Unreadable, msgspec.ValidationError) as problem:
                 return _json(400, {"error": str(problem)})
             except _NoGeneralJudge:

@@ -133,8 +133,8 @@ def show_fit(fit: Fit) -> None:
         out.print(f"That takes {1 / fit.budget:,.0f} good steps to show, and there are fewer.")
     if lesson.picked:
         out.print(
-            f"{lesson.picked:,} of them were not drawn at random, so these rates may be biased. "
-            "`graygate label` with no argument draws a sample."
+            f"{lesson.picked:,} of them stand for other steps but were not drawn at random, so "
+            "these rates may be biased. `graygate label` with no argument draws a sample."
         )
     if fit.version == fit.before:
         out.print("The thresholds stay as they are.")

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import shutil
@@ -11,6 +12,7 @@ from sidecar.console.checks import check_routes
 from sidecar.core.errors import Refusal
 from tests.support.gates import Site, until
 from tests.support.judges import Reply, jev_reply, judge_server
+from tests.support.learning import run
 
 POLICIES = Path(__file__).parents[2] / "policies"
 CHECK = {"Authorization": "Bearer check-token"}
@@ -89,6 +91,20 @@ async def test_each_token_opens_only_its_own_routes(serve):
             assert (await client.post(path, json={}, headers=headers)).status == 401
     change = {"policy": "*", "mode": "off"}
     assert (await client.post("/modes", json=change, headers=CHECK)).status == 401
+
+
+async def test_the_kill_switch_takes_a_token_from_a_file(serve, monkeypatch):
+    server = (await serve()).client.server
+    monkeypatch.setenv("GRAYGATE_ADMIN_TOKEN", "admin-token\n")
+    said = await asyncio.to_thread(run, "mode", "--all", "--admin", f"{server.host}:{server.port}")
+    assert "Every policy is in shadow" in said
+
+
+async def test_a_body_that_is_not_in_its_encoding_is_refused(serve):
+    headers = CHECK | {"Content-Encoding": "gzip"}
+    reply = await (await serve()).client.post("/pre_judge", data=b"{}", headers=headers)
+    assert reply.status == 400
+    assert "Content-Encoding" in (await reply.json())["error"]
 
 
 async def test_one_value_for_both_tokens_is_refused(serve, monkeypatch):

@@ -25,7 +25,7 @@ EVENTS = {
     "modes": ("off", "shadow", "enforce", "auto", "announced", "promote", "roll_back"),
     "alerts": ("alert", "paused", "inherited", "late_block", "roll_back"),
     "holds": ("held", "approved", "denied", "admitted"),
-    "changes": ("loaded", "removed", "published", "accepted", "fitted"),
+    "changes": ("loaded", "removed", "published", "accepted", "fitted", "fitted_on_all"),
 }
 
 

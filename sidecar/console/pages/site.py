@@ -83,7 +83,10 @@ class Site:
         self._engine.dispose()
 
     async def handle(self, request: web.Request) -> web.Response:
-        response = await self._route(request, request.path[1:])
+        try:
+            response = await self._route(request, request.path[1:])
+        except _BadForm:
+            response = _trouble(True, 400, "The form is malformed or too large.")
         response.headers.update(HEADERS)
         return response
 
@@ -103,7 +106,8 @@ class Site:
             if name is None:
                 return _ask_to_sign_in(request)
             if acts and not same(request.headers.get("X-CSRF-Token", ""), csrf):
-                return _trouble(acts, 403, "This page is out of date. Reload it, and try again.")
+                error = {"error": "this needs the CSRF token of this sign-in", "leave": "login"}
+                return web.json_response(error, status=403)
         if path == "logout":
             response = web.json_response({"leave": "login"})
             response.del_cookie(_cookie_name(request))
@@ -112,7 +116,7 @@ class Site:
         lane = self._urgent if acts or path == "holds" else self._pages
         who = f"{name} (console)" if name else "console"
         fields = await _fields_of(request)
-        return await _answer(acts, lane.run(self._visit, path, fields, who, None if acts else csrf))
+        return await _answer(acts, lane.run(self._visit, path, fields, who, acts))
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         fields, now = await _fields_of(request), time.time()
@@ -120,10 +124,13 @@ class Site:
             return _html(render("login", wrong=True), 401)
         next = fields.get("next", "")
         place = "./" + (next if _OWN_PAGE.fullmatch(next) else "")
-        response = web.Response(status=303, headers={"Location": place})
+        cookie = self.access.cookie_for(visible(fields.get("name", "").strip())[:_NAME_CHARS], now)
+        # Every port of this host is sent the cookie, so the CSRF token is in no page that it opens.
+        location = f"{place.partition('#')[0]}#csrf={self.access.csrf_token(cookie)}"
+        response = web.Response(status=303, headers={"Location": location})
         response.set_cookie(
             _cookie_name(request),
-            self.access.cookie_for(visible(fields.get("name", "").strip())[:_NAME_CHARS], now),
+            cookie,
             max_age=SIGNED_IN_SECONDS,
             httponly=True,
             samesite="Lax",
@@ -132,9 +139,8 @@ class Site:
         return response
 
     def _visit(
-        self, connection: Connection, path: str, fields: dict[str, str], who: str, csrf: str | None
+        self, connection: Connection, path: str, fields: dict[str, str], who: str, acts: bool
     ) -> str | Said:
-        """An action, or with the CSRF token that its forms will need, a page."""
         if connection.dialect.name == "postgresql":
             limit = func.set_config("statement_timeout", f"{PATIENCE_SECONDS}s", True)
             connection.execute(select(limit, func.set_config("jit", "off", True)))
@@ -142,15 +148,19 @@ class Site:
             raise _Unmigrated
         self._migrated = True
         visit = Visit(connection, path, fields, who, time.time(), self._samples)
-        if csrf is None:
+        if acts:
             return ACTIONS[path](visit)
         page = PAGES[path](visit)
         scopes, waiting = read_names(connection, "scope"), count_waiting(connection, visit.now)
-        frame = {"visit": visit, "csrf": csrf, "scopes": scopes, "waiting": waiting}
+        frame = {"visit": visit, "scopes": scopes, "waiting": waiting}
         return render(page.template, **frame, **page.values)
 
 
 class _Unmigrated(Exception):
+    pass
+
+
+class _BadForm(Exception):
     pass
 
 
@@ -174,7 +184,11 @@ async def _answer(acts: bool, work: Awaitable[str | Said]) -> web.Response:
 
 async def _fields_of(request: web.Request) -> dict[str, str]:
     """An empty field counts as absent."""
-    pairs = (*request.query.items(), *(await request.post()).items())
+    try:
+        form = await request.post()
+    except Exception as error:  # aiohttp's parsers raise half a dozen kinds, with no common base
+        raise _BadForm from error
+    pairs = (*request.query.items(), *form.items())
     return {name: storable(value) for name, value in pairs if value and isinstance(value, str)}
 
 

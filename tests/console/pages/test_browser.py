@@ -43,7 +43,7 @@ def page(browser, console):
     page.on("console", lambda each: "Content Security" in each.text and faults.append(each.text))
     page.goto(f"/login#token={TOKEN}&name=Ada")
     expect(page.get_by_role("heading", name="Policies")).to_be_visible()
-    assert TOKEN not in page.url
+    assert "#" not in page.url
     yield page
     page.close()
     assert not faults
@@ -67,6 +67,13 @@ def test_signing_in_by_hand_returns_to_the_page_asked_for(page):
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
     expect(page.locator("select[name=verdict]")).to_have_value("block")
+
+
+def test_a_browser_that_has_lost_its_csrf_token_signs_in_again(page):
+    page.evaluate("localStorage.clear()")
+    page.get_by_role("button", name="Drop all to shadow").click()
+    page.get_by_role("button", name="Confirm").click()
+    expect(page.get_by_label("Token")).to_be_visible()
 
 
 def test_enforcing_without_evidence_takes_a_second_step(page, log, judged):

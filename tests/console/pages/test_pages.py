@@ -5,6 +5,7 @@ import html
 import re
 
 from sidecar.console.pages import log as log_pages
+from sidecar.learning.credit import note_fit
 from sidecar.store import overview
 from tests.support.logs import DAY, QUESTION, RULE, version_of
 
@@ -139,6 +140,14 @@ async def test_labels_record_how_their_verdicts_were_sampled(log, operator):
     labels = log.rows("SELECT verdict_id, label, sampling, chance FROM labels ORDER BY verdict_id")
     assert labels[0] == (chosen, "allow", "chosen", None)
     assert [row[1:] for row in labels if row[0] in others] == [("block", "random", 0.5)] * 2
+
+
+async def test_every_fit_is_listed_among_the_changes(log, operator):
+    for on_all in (False, True):
+        log.run(note_fit, GUARD, "Ada", f"on all: {on_all}", on_all=on_all)
+    page = await operator.sees("audit?kind=changes")
+    assert "on all: False" in page
+    assert "on all: True" in page
 
 
 async def test_held_calls_are_listed_by_urgency_and_decided_once(log, operator):

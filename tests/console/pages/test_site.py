@@ -1,7 +1,7 @@
 """Signing in, CSRF, headers, and a database that cannot be used."""
 
 import asyncio
-import re
+import io
 import threading
 
 import pytest
@@ -15,6 +15,7 @@ from tests.support.logs import version_of
 from tests.support.programs import free_port
 
 KILL = {"policy": "*", "mode": "shadow"}
+FORM = "application/x-www-form-urlencoded"
 
 
 @pytest.fixture
@@ -30,8 +31,8 @@ async def stranger(log, client_of):
 
 
 async def sign_in(client, **fields):
-    page = await (await client.post("/login", data={"token": TOKEN, **fields})).text()
-    return {"X-CSRF-Token": re.search('name="csrf" content="(.*?)"', page)[1]}
+    reply = await client.post("/login", data={"token": TOKEN, **fields}, allow_redirects=False)
+    return {"X-CSRF-Token": reply.headers["Location"].partition("#csrf=")[2]}
 
 
 async def test_nothing_is_shown_or_done_without_the_token(stranger):
@@ -58,6 +59,15 @@ async def test_an_action_needs_the_csrf_token_of_its_own_cookie(log, stranger):
     assert (await stranger.get("/")).status == 401
 
 
+async def test_a_cookie_that_another_port_was_sent_cannot_fetch_its_csrf_token(stranger):
+    csrf = (await sign_in(stranger))["X-CSRF-Token"]
+    assert len(csrf) == 64
+    for path in ("", "log", "holds", "label", "audit", "login"):
+        reply = await stranger.get(f"/{path}")
+        assert reply.status == 200
+        assert csrf not in f"{reply.headers} {await reply.text()}"
+
+
 async def test_the_cookie_is_out_of_scripts_reach_and_holds_no_token(stranger):
     behind_tls = {"X-Forwarded-Proto": "https"}
     options = {"data": {"token": TOKEN}, "headers": behind_tls, "allow_redirects": False}
@@ -78,7 +88,7 @@ async def test_the_cookie_is_out_of_scripts_reach_and_holds_no_token(stranger):
 async def test_signing_in_leads_only_to_our_own_pages(stranger, asked, place):
     fields = {"token": TOKEN, "next": asked}
     reply = await stranger.post("/login", data=fields, allow_redirects=False)
-    assert reply.headers["Location"] == place
+    assert reply.headers["Location"].partition("#csrf=")[0] == place
 
 
 def test_cookies_end_and_cannot_be_altered_or_moved():
@@ -160,3 +170,21 @@ async def test_a_stuck_page_delays_neither_holds_nor_the_kill_switch(operator, m
 )
 async def test_an_odd_address_gets_a_plain_answer(operator, path, status):
     await operator.sees(path, status)
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        (b"token=\xff", {"Content-Type": FORM}),
+        (b"token=a", {"Content-Type": f"{FORM}; charset=unheard-of"}),
+        (b"token=a", {"Content-Type": "multipart/form-data"}),
+        (b"--a\r\n\r\ncut short", {"Content-Type": "multipart/form-data; boundary=a"}),
+        (b"token=" + b"a" * 2**21, {"Content-Type": FORM}),
+    ],
+    ids=["bytes", "charset", "no boundary", "cut", "large"],
+)
+async def test_a_form_that_cannot_be_read_is_refused(stranger, body, headers):
+    for path, own in (("/login", {}), ("/mode", BEARER)):
+        reply = await stranger.post(path, data=io.BytesIO(body), headers=headers | own)
+        assert reply.status == 400
+        assert "form" in (await reply.json())["error"]

@@ -20,17 +20,17 @@ async function alone(work) {
 async function post(url, form) {
   const reply = await fetch(url, {
     method: "POST",
-    headers: { "X-CSRF-Token": one("meta[name=csrf]").content },
+    headers: { "X-CSRF-Token": localStorage.getItem("graygate-csrf") ?? "" },
     body: new URLSearchParams(form ? new FormData(form) : []),
   });
   const answer = await reply.json();
+  if (answer.leave) return location.assign(answer.leave);
   const dialog = form?.closest("dialog");
   if (answer.error && dialog) {
     Object.assign(one("[role=alert]", dialog), { textContent: answer.error, hidden: false });
     one("#force").hidden = !answer.unproven;
     return;
   }
-  if (answer.leave) return location.assign(answer.leave);
   dialog?.close();
   await (answer.go ? go(answer.go) : refresh({ asked: true }));
   if (answer.error || answer.said) toast(answer.error ?? answer.said, Boolean(answer.error));
