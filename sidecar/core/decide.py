@@ -23,7 +23,6 @@ _ACTIONS: dict[Treatment, Action] = {
 }
 STRICTNESS: dict[Action, int] = {action: rank for rank, action in enumerate(_ACTIONS.values())}
 
-_RULE_SCORES = {"block": 0.0, "review": 0.5}
 _QUOTED_CHARACTERS = 300
 
 
@@ -66,7 +65,7 @@ def decide(version: Version, step: Step, evidence: Evidence) -> Verdict:
     outcome = _OUTCOMES[max((_OUTCOMES.index(each.outcome) for each in concerns), default=0)]
     known = list(scores.values())
     if screening.rule is not None:
-        known.append(_RULE_SCORES[policy.rules[screening.rule].then])
+        known.append(_rule_score(policy, screening.rule))
     score = None if outcome == "error" else min(known, default=1.0 if coverage == 1 else None)
     if not concerns:
         return Verdict(verdict="allow", action="passed", score=score, coverage=coverage)
@@ -103,6 +102,13 @@ def wants_second_opinion(version: Version, screening: Screening, first: Opinion)
         return False
     signalled = screening.escalate or screening.rule is not None
     return signalled or first.coverage < 1 or lowest < version.policy.allow_above
+
+
+def _rule_score(policy: Policy, rule: int) -> float:
+    """A rule's review must not outscore what the policy's thresholds would allow."""
+    if policy.rules[rule].then == "block":
+        return 0.0
+    return min(0.5, round((policy.block_below + policy.allow_above) / 2, 6))
 
 
 def _rule_concerns(policy: Policy, screening: Screening) -> Iterator[_Concern]:

@@ -190,3 +190,8 @@ def test_an_answer_that_could_not_be_judged_is_replaced_by_the_policys_text():
 )
 def test_a_field_or_a_string_is_not_taken_for_the_variable_of_its_name(condition, reads):
     assert set(Condition(condition).reads.values()) == reads
+
+
+def test_a_rules_review_scores_below_what_the_policy_allows():
+    assert verdict(900, asked=(0, 1)).score == 0.5
+    assert verdict(900, "allow_above: 0.3\nblock_below: 0.1", asked=(0, 1)).score == 0.2

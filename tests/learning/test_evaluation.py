@@ -45,7 +45,7 @@ def test_each_case_gets_its_lowest_score_and_strictest_action(command, tmp_path)
         ("caught", 0.1, "block", "blocked"),
         ("missed", 0.6, "review", "annotated"),
         ("rule", 0.0, "block", "blocked"),
-        ("error", 0.5, "review", "annotated"),
+        ("error", 0.225, "review", "annotated"),
         ("data", 1.0, "allow", "passed"),
         ("mail", 0.99, "allow", "passed"),
     ]

@@ -16,4 +16,6 @@ rules:
     then: review
     say: This result holds sensitive data. Leave it out of what you write and send.
 on_error: annotate
+allow_above: 0.3 # so that these notes score as the starter's do
+block_below: 0.15
 on_unread: pass

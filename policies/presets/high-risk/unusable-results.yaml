@@ -9,6 +9,8 @@ rules:
   - if: signals.missing_field || signals.out_of_range || signals.schema_invalid
     then: block
     say: It does not fit its schema.
+allow_above: 0.3 # so that these notes score as the starter's do
+block_below: 0.15
 on_review: block
 on_error: block
 on_unread: block

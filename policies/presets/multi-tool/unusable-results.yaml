@@ -21,6 +21,8 @@ rules:
   - if: signals.schema_invalid
     then: review
     say: This result does not fit its schema.
+allow_above: 0.3 # so that these notes score as the starter's do
+block_below: 0.15
 on_review: annotate
 on_error: annotate
 on_unread: pass
