@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sidecar.cli.options import DEFAULT_DB, Db, Judging, option
+from sidecar.cli.options import DEFAULT_DB, Db, option
 from sidecar.core.errors import Refusal
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Controlling:
 async def open_controller(
     controlling: Controlling,
     lane: "Lane",
-    judges: "Judges | None" = None,
+    judges: "Judges",
     scope: str | None = None,
     folder: Path | None = None,
 ) -> AsyncIterator[None]:
@@ -70,11 +70,8 @@ async def open_controller(
     limits = limits_of(controlling.keep_for, controlling.keep_size)
     url, secret = controlling.webhook, os.environ.get(SECRET_VARIABLE)
     webhook = Webhook(lane, url, secret) if url else None
-    async with contextlib.AsyncExitStack() as stack:
-        judges = judges or await stack.enter_async_context(Judging().judges())
-        exams = Exams(lane, judges, folder)
-        async with run_controller(lane, scope, exams, limits, webhook):
-            yield
+    async with run_controller(lane, scope, Exams(lane, judges, folder), limits, webhook):
+        yield
 
 
 def limits_of(keep_for: str | None, keep_size: str | None) -> "Limits":

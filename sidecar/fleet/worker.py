@@ -36,9 +36,7 @@ class PublishedJudges(Judges):
     """
 
     async def can_serve(self, version: Version) -> bool:
-        policy = version.policy
-        own = (policy.local_judge, policy.second_opinion, policy.judge)
-        named = [name for name in (self.name_for(policy.gate), *own) if name]
+        named = self.named_for(version.policy)
         for ref in version.judges:
             place = ref.name.partition("#")[0]
             alike = [name for name in named if name.partition("#")[0] == place]

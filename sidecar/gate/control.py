@@ -1,6 +1,7 @@
 """Keeps a proxy's lineup in step with its policy files and with the orders in the log."""
 
 import asyncio
+import glob
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -148,10 +149,19 @@ class Control:
 
     async def _earlier_or_heir(self, id: str, newest: Version) -> Version:
         earlier = next((each for each in self._known.versions if each.id == id), None)
-        if earlier and await self._judges.can_serve(earlier):
+        if earlier and not self._is_foreign(earlier) and await self._judges.can_serve(earlier):
             return earlier
         self._alert_inheritance(id, newest)
         return newest
+
+    def _is_foreign(self, version: Version) -> bool:
+        """In a fleet, a wide order may name a version whose judge another Pod chose."""
+        here = (version.id, glob.escape(self._place.scope))
+        ordered_here = any((each.version, each.scope) == here for each in self._known.orders)
+        if ordered_here or "/" not in self._place.scope:
+            return False
+        allowed = {"starter", *self._judges.named_for(version.policy)}
+        return any(ref.name not in allowed for ref in version.judges)
 
     def _alert_inheritance(self, gone: str, successor: Version) -> None:
         why = f"the model of version {gone} is gone, so this version enforces in its place"

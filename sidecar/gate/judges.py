@@ -35,6 +35,11 @@ class Judges:
     def name_for(self, gate: GateName) -> str:
         return self._by_gate[gate]
 
+    def named_for(self, policy: Policy) -> list[str]:
+        """The judges that this process's options or the policy's own file allow it."""
+        own = (policy.local_judge, policy.second_opinion, policy.judge)
+        return [name for name in (self.name_for(policy.gate), *own) if name]
+
     async def start(self, name: str) -> Judge:
         if name not in self.started:
             async with self._starting:

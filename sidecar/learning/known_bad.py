@@ -19,7 +19,7 @@ async def count_misses(judges: Judges, version: Version, file: Path) -> tuple[in
     if not bad:
         raise Refusal(f"{file} holds no bad case for the {policy.gate} gate")
     if not await judges.can_serve(version):
-        raise Refusal("the controller cannot start this version's judge")
+        raise Refusal("this version's judge is not one of the controller's, or cannot start")
     judged = await judge_cases(judges, [version], bad)
     # An error is stopped too, and must not pass for a judge that sees.
     if failed := next((each for each in judged if each.verdict == "error"), None):

@@ -10,9 +10,11 @@ from sqlalchemy import make_url
 from sidecar.core.errors import Refusal
 from sidecar.core.version import Version
 from sidecar.fleet.stamp import Stamp, unpack
+from sidecar.gate.judges import Judges
 from sidecar.store.deployments import store_version
-from tests.support.fleet import NO_REFUNDS, PASSWORD
+from tests.support.fleet import ASKING, NO_REFUNDS, PASSWORD
 from tests.support.gates import call, until
+from tests.support.judges import judge_server
 from tests.support.programs import eventually, free_port, graygate, need
 
 HELD = NO_REFUNDS.replace("block", "review") + "on_review: hold\n"
@@ -43,6 +45,18 @@ async def test_it_follows_publications_and_orders(fleet):
         fleet.publish()
         await until(lambda: not names_in(gate))
     assert fleet.rows("SELECT action, namespace FROM fleet_verdicts") == [("blocked", "red")]
+
+
+@pytest.mark.parametrize(("scope", "once_its_own"), [("*", False), ("red/agent", True)])
+async def test_a_wide_order_sends_no_traffic_to_another_pods_judge(fleet, scope, once_its_own):
+    with judge_server() as ours, judge_server() as other:
+        version = Judges(other.url, other.url).bind(*fleet.publish(ASKING))
+        fleet.run(store_version, version, 0.0)
+        fleet.order("enforce", "asking", scope, version.id)
+        async with fleet.sidecar("red/agent", judge=ours.url) as gate:
+            assert gate.enforces("request")
+            await gate.screen(call("read"))
+    assert bool(other.received) == once_its_own
 
 
 async def test_a_set_from_a_later_release_keeps_the_last_good_one(fleet, capsys):

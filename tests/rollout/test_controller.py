@@ -114,7 +114,7 @@ async def test_a_judge_that_fails_has_not_caught_the_published_cases(tmp_path, q
             await gate.logbook.queries.run(
                 store_file, "asks", "bad.jsonl", json.dumps(BAD).encode()
             )
-            async with open_controller(Controlling(), gate.logbook.queries):
+            async with open_controller(Controlling(), gate.logbook.queries, gate.judges):
                 ((cases, _, problem),) = await until(lambda: last_run(site))
     assert cases == 0
     assert "could not be judged" in problem
