@@ -48,7 +48,10 @@ def read_deployments(
     found = []
     for row in connection.execute(query).all():
         fields: dict[str, Any] = row._asdict()
-        fields["rollout"] = msgspec.json.decode(row.rollout, type=Rollout)
+        try:
+            fields["rollout"] = msgspec.json.decode(row.rollout, type=Rollout)
+        except msgspec.DecodeError:
+            continue  # a fleet's sidecar can write anything into a row that it retires
         found.append(Deployment(**fields))
     return found
 

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+from sqlalchemy import Double
+
+from sidecar.store.tables import Moment, metadata
+
 _NAMESPACE = "(SELECT namespace FROM tenants WHERE role = current_user)"
 _OWN = f"split_part(scope, '/', 1) = {_NAMESPACE}"
 
@@ -31,6 +35,11 @@ _OWN_EVENT = """event IN ('loaded', 'removed', 'inherited', 'held', 'admitted', 
                           'off', 'shadow')
     AND (once IS NULL OR starts_with(once, event || ' ') OR once ~ '^[^ ]+ [0-9]+[.][0-9]+$')"""
 
+# The controller tallies all namespaces at once, so one verdict that it could not count would stop
+# every rollout. The texts are parts of the tallies' keys, which PostgreSQL bounds.
+_COUNTABLE = """verdict IN ('pending', 'allow', 'review', 'block', 'error', 'skipped')
+    AND octet_length(concat(scope, session, policy_version, model)) < 2500"""
+
 _OUTCOME = (
     "verdict, action, would_action, score, coverage, reason, model, provider, latency_ms, "
     "judge_calls, tokens, evidence, claimed_until"
@@ -58,7 +67,7 @@ _RIGHTS = {
         "SELECT, INSERT, UPDATE (loaded_at, retired_at, pinned, rollout)", _OWN, _GENUINE_DEPLOYMENT
     ),
     "step_log": _Rights("SELECT, INSERT", _OWN),
-    "verdict_log": _Rights(f"SELECT, INSERT, UPDATE ({_OUTCOME})", _OWN),
+    "verdict_log": _Rights(f"SELECT, INSERT, UPDATE ({_OUTCOME})", _OWN, _COUNTABLE),
     "stragglers": _Rights("INSERT (id, scope)", _OWN),
     "holds": _Rights(
         "SELECT, INSERT (verdict_id, scope, fingerprint, created_at, expires_at), UPDATE (outcome)",
@@ -75,6 +84,17 @@ _RIGHTS = {
 }
 
 
+def _in_range(table: str) -> list[str]:
+    """PostgreSQL takes `infinity` and `NaN`, which would break every reader of the table."""
+    bounds = {Moment: "'epoch' AND '9000-01-01'", Double: "-1e15 AND 1e15"}
+    return [
+        f"({column.name} IS NULL OR {column.name} BETWEEN {between})"
+        for column in metadata.tables[table].columns
+        for kind, between in bounds.items()
+        if isinstance(column.type, kind)
+    ]
+
+
 def fence(group: str, schema: str) -> list[str]:
     """The statements that confine the members of a role, whatever was granted to it before."""
     statements = [
@@ -86,7 +106,8 @@ def fence(group: str, schema: str) -> list[str]:
         f"CREATE INDEX IF NOT EXISTS orders_across ON orders (id) WHERE {_ACROSS_NAMESPACES}",
     ]
     for table, rights in _RIGHTS.items():
-        check = f"CASE WHEN {rights.writes} THEN {rights.sees} ELSE refuse_row('{table}') END"
+        sound = " AND ".join([rights.writes, *_in_range(table)])
+        check = f"CASE WHEN {sound} THEN {rights.sees} ELSE refuse_row('{table}') END"
         statements += [
             f"REVOKE ALL ON {table} FROM {group}",
             f"GRANT {rights.privileges} ON {table} TO {group}",

@@ -166,6 +166,28 @@ def test_it_cannot_forge(red, statement):
         red.exec_driver_sql(statement)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "deployments SET loaded_at = 'infinity'",
+        "verdict_log SET verdict = 'neither'",
+        "verdict_log SET latency_ms = 'NaN'",
+        "verdict_log SET model = repeat('m', 3000)",
+    ],
+)
+def test_it_cannot_write_what_would_stop_the_fleets_status_or_kill_switch(red, change):
+    with pytest.raises(DBAPIError, match="no sidecar may write"):
+        red.exec_driver_sql(f"UPDATE {change}")
+
+
+def test_a_spoilt_history_can_still_be_read(red):
+    spoil = "UPDATE deployments SET retired_at = now(), rollout = '' WHERE policy = 'held'"
+    assert red.exec_driver_sql(spoil).rowcount == 1
+    assert [each.policy for each in deployments.read_deployments(red, retired=True)] == [
+        "no-refunds"
+    ]
+
+
 def test_it_cannot_write_or_settle_another_namespaces_verdicts(busy, red):
     [theirs, *_] = busy.rows("SELECT id FROM verdict_log WHERE scope = 'red-team/agent'")
     assert (
