@@ -64,7 +64,8 @@ judges:
     tag: "" # by default the serving image; a language model needs one built with optimum
     hubSecret: "" # a Secret with HF_TOKEN
     resources:
-      requests: {cpu: "2", memory: 8Gi}
+      # Small: it must fit beside the judge that waits for it, and uses what that has reserved.
+      requests: {cpu: 100m, memory: 512Mi}
       limits: {memory: 24Gi}
   volume:
     existingClaim: ""

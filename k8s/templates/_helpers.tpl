@@ -9,10 +9,10 @@ app.kubernetes.io/component: {{ . }}
 {{- define "graygate.metadata" -}}
 {{- $root := first . -}}
 name: graygate-{{ last . }}
-namespace: {{ $root.Release.Namespace }}
+namespace: {{ quote $root.Release.Namespace }}
 labels:
   {{- include "graygate.selector" (index . 1) | nindent 2 }}
-  app.kubernetes.io/instance: {{ $root.Release.Name }}
+  app.kubernetes.io/instance: {{ quote $root.Release.Name }}
   app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
 {{- end }}
 
@@ -43,7 +43,7 @@ securityContext:
 {{- with .root.Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
-  - name: {{ . }}
+  - name: {{ quote . }}
   {{- end }}
 {{- end }}
 nodeSelector: {{ toJson $placement.nodeSelector }}
@@ -66,20 +66,20 @@ readinessProbe: {httpGet: {path: /healthz, port: {{ . }}}, timeoutSeconds: 5}
 livenessProbe: {httpGet: {path: /healthz, port: {{ . }}}, timeoutSeconds: 5, failureThreshold: 6}
 {{- end }}
 
-{{/* (list $ KEY) */}}
+{{/* (list $ KEY [VARIABLE]) */}}
 {{- define "graygate.key" -}}
 - name: {{ last . }}
-  valueFrom: {secretKeyRef: {name: {{ include "graygate.secret" (first .) }}, key: {{ last . }}}}
+  valueFrom: {secretKeyRef: {name: {{ include "graygate.secret" (first .) | quote }}, key: {{ index . 1 }}}}
 {{- end }}
 
 {{- define "graygate.databaseEnv" -}}
 {{- if include "graygate.builtinDatabase" . -}}
-{{ include "graygate.key" (list . "POSTGRES_PASSWORD") }}
+{{ include "graygate.key" (list . "POSTGRES_PASSWORD" "PGPASSWORD") }}
 - name: GRAYGATE_DB
-  value: postgresql://graygate:$(POSTGRES_PASSWORD)@graygate-postgres.{{ .Release.Namespace }}.svc/graygate
+  value: postgresql://graygate@graygate-postgres.{{ .Release.Namespace }}.svc/graygate
 {{- else -}}
 - name: GRAYGATE_DB
-  valueFrom: {secretKeyRef: {name: {{ .Values.database.urlSecret | default "graygate-database" }}, key: url}}
+  valueFrom: {secretKeyRef: {name: {{ .Values.database.urlSecret | default "graygate-database" | quote }}, key: url}}
 {{- end }}
 {{- end }}
 
@@ -124,8 +124,8 @@ checksum/database: {{ sha256sum .Values.database.url }}
 {{- if not (or .revision (hasPrefix "/" .checkpoint)) }}
 {{- fail (printf "pin the checkpoint %s: set its `revision` to a commit" .checkpoint) }}
 {{- end }}
-{{- $name := regexReplaceAll "[^\\w.-]" (base .checkpoint) "-" }}
-{{- list $name (trunc 12 .revision) (base (.layout | default "") | trimAll ".") | compact | join "-" }}
+{{- $parts := list (base .checkpoint) (trunc 12 .revision) (base (.layout | default "") | trimAll ".") }}
+{{- regexReplaceAll "[^\\w.-]" (compact $parts | join "-") "-" }}
 {{- end }}
 
 {{/* (list $ GATE) */}}

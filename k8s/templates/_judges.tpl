@@ -6,21 +6,27 @@
 {{/* A judge's values. */}}
 {{- define "graygate.bundle" }}/var/run/graygate/models/{{ include "graygate.model" . }}{{ end }}
 
-{{/* What the export and the judges share: their nodes and the volume of models. */}}
+{{/*
+What the export and the judges share: their nodes and the volume of models. (list $ USE...) puts
+a Pod beside one that uses the volume so. An export follows a judge, which needs the GPU: alone, it
+could tie the volume to a node that has none.
+*/}}
 {{- define "graygate.modelPod" -}}
-{{ include "graygate.pod" (dict "root" . "placement" .Values.judges.serving) }}
+{{- $judges := (first .).Values.judges -}}
+{{ include "graygate.pod" (dict "root" (first .) "placement" $judges.serving) }}
 automountServiceAccountToken: false
-{{- if eq .Values.judges.volume.accessMode "ReadWriteOnce" }}
+{{- if eq $judges.volume.accessMode "ReadWriteOnce" }}
 affinity:
   podAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       - topologyKey: kubernetes.io/hostname
-        labelSelector: {matchLabels: {graygate.io/models: mounted}}
+        labelSelector:
+          matchExpressions: [{key: graygate.io/models, operator: In, values: {{ rest . | toJson }}}]
 {{- end }}
 volumes:
   - {name: scratch, emptyDir: {}}
   - name: models
-    persistentVolumeClaim: {claimName: {{ .Values.judges.volume.existingClaim | default "graygate-models" }}}
+    persistentVolumeClaim: {claimName: {{ $judges.volume.existingClaim | default "graygate-models" | quote }}}
 {{- end }}
 
 {{/* (list $ COMPONENT GATES) */}}
@@ -47,9 +53,9 @@ spec:
     metadata:
       labels:
         {{- include "graygate.selector" $component | nindent 8 }}
-        graygate.io/models: mounted
+        graygate.io/models: read
     spec:
-      {{- include "graygate.modelPod" $root | nindent 6 }}
+      {{- include "graygate.modelPod" (list $root "read" "written") | nindent 6 }}
       initContainers:
         - name: wait-for-export
           {{- include "graygate.container" (list $root $root.Values.injector.resources $tag) | nindent 10 }}

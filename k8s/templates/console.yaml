@@ -46,7 +46,7 @@ spec:
           args:
             {{- range $name, $set := .Values.policies }}
             {{- with $set.preset }}
-            - {{ $name }}=@{{ . }}
+            - {{ print $name "=@" . | quote }}
             {{- end }}
             - {{ $name }}=/var/run/graygate/policies/{{ $name }}
             {{- end }}
@@ -75,5 +75,5 @@ spec:
         - {name: scratch, emptyDir: {}}
         {{- range $name, $set := .Values.policies }}
         - name: policies-{{ $name }}
-          configMap: {name: {{ $set.configMap | default (print "graygate-policies-" $name) }}}
+          configMap: {name: {{ $set.configMap | default (print "graygate-policies-" $name) | quote }}}
         {{- end }}

@@ -83,7 +83,7 @@ spec:
         - name: tls
           secret:
             {{- if eq $certificate.source "secret" }}
-            secretName: {{ required "name your TLS Secret in injector.certificate.secret" $certificate.secret }}
+            secretName: {{ required "name your TLS Secret in injector.certificate.secret" $certificate.secret | quote }}
             {{- else }}
             secretName: graygate-injector-tls
             {{- end }}

@@ -9,7 +9,7 @@ metadata:
 spec:
   accessModes: [{{ $judges.volume.accessMode }}]
   {{- with $judges.volume.storageClass }}
-  storageClassName: {{ . }}
+  storageClassName: {{ quote . }}
   {{- end }}
   resources: {requests: {storage: {{ $judges.volume.storage }}}}
 {{- end }}
@@ -61,9 +61,9 @@ spec:
 metadata:
   labels:
     {{- include "graygate.selector" "export" | nindent 4 }}
-    graygate.io/models: mounted
+    graygate.io/models: written
 spec:
-  {{- include "graygate.modelPod" $root | nindent 2 }}
+  {{- include "graygate.modelPod" (list $root "read") | nindent 2 }}
   restartPolicy: OnFailure
   containers:
     - name: export
@@ -71,17 +71,17 @@ spec:
       {{- include "graygate.container" (list $root $export.resources $tag) | nindent 6 }}
       command: [sh, -c, '[ -e "$2/manifest.json" ] || exec graygate export "$@"', export]
       args:
-        - {{ $judge.checkpoint }}
+        - {{ quote $judge.checkpoint }}
         - {{ include "graygate.bundle" $judge }}
         - --name={{ include "graygate.model" $judge }}
         {{- with $judge.revision }}
         - --revision={{ . }}
         {{- end }}
         {{- with $judge.layout }}
-        - --layout={{ . }}
+        - {{ print "--layout=" . | quote }}
         {{- end }}
       {{- with $export.hubSecret }}
-      envFrom: [{secretRef: {name: {{ . }}}}]
+      envFrom: [{secretRef: {name: {{ quote . }}}}]
       {{- end }}
       env:
         - {name: HOME, value: /var/run/graygate/scratch}

@@ -3,8 +3,8 @@ kind: Job
 metadata:
   {{- include "graygate.metadata" (list . "migration") | nindent 2 }}
   annotations:
-    # The built-in database is not there before the install.
-    helm.sh/hook: {{ if include "graygate.builtinDatabase" . }}post{{ else }}pre{{ end }}-install,pre-upgrade
+    # The built-in database may not run until this very install or upgrade has been applied.
+    helm.sh/hook: {{ if include "graygate.builtinDatabase" . }}post-install,post-upgrade{{ else }}pre-install,pre-upgrade{{ end }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 8

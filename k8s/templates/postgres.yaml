@@ -37,6 +37,7 @@ spec:
           readinessProbe:
             exec: {command: [pg_isready, -h, 127.0.0.1, -U, graygate]}
             periodSeconds: 3
+            timeoutSeconds: 5 # a busy database must not drop out of its Service
           resources: {{ toJson $builtin.resources }}
           {{- include "graygate.security" . | nindent 10 }}
           volumeMounts:
@@ -53,7 +54,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         {{- with $builtin.storageClass }}
-        storageClassName: {{ . }}
+        storageClassName: {{ quote . }}
         {{- end }}
         resources: {requests: {storage: {{ $builtin.storage }}}}
 {{- end }}

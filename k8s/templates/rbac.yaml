@@ -23,7 +23,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: graygate-injector}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: graygate-injector}
-subjects: [{kind: ServiceAccount, name: graygate-injector, namespace: {{ .Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: graygate-injector, namespace: {{ quote .Release.Namespace }}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -40,4 +40,4 @@ kind: RoleBinding
 metadata:
   {{- include "graygate.metadata" (list . "injector") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: graygate-injector}
-subjects: [{kind: ServiceAccount, name: graygate-injector, namespace: {{ .Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: graygate-injector, namespace: {{ quote .Release.Namespace }}}]

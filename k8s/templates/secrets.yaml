@@ -19,7 +19,7 @@ metadata:
   {{- include "graygate.metadata" (list . "database") | nindent 2 }}
   annotations:
     # A hook, so that the migration finds it.
-    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
     helm.sh/hook-weight: "-1"
 data:
   url: {{ b64enc .Values.database.url }}

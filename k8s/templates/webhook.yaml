@@ -71,7 +71,7 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: 5
     clientConfig:
-      service: {name: graygate-injector, namespace: {{ $.Release.Namespace }}, port: 8443, path: /inject}
+      service: {name: graygate-injector, namespace: {{ quote $.Release.Namespace }}, port: 8443, path: /inject}
       {{- if ne $certificate.source "cert-manager" }}
       caBundle: {{ b64enc $trusted }}
       {{- end }}
@@ -118,7 +118,7 @@ spec:
 {{- $way := last . -}}
 namespaceSelector:
   matchExpressions:
-    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ (first .).Release.Namespace }}]}
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote (first .).Release.Namespace }}]}
     - {key: graygate.io/inject, operator: {{ ternary "NotIn" "In" (eq $way "pod") }}, values: [enabled]}
 objectSelector:
   matchExpressions:

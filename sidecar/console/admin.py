@@ -4,6 +4,7 @@ import contextlib
 import glob
 import hmac
 import os
+import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
@@ -122,9 +123,17 @@ async def serve(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            if host == "::":  # with IPv4 too, as a Pod's agent calls over loopback
+                both = socket.create_server(
+                    (host, port), family=socket.AF_INET6, dualstack_ipv6=True
+                )
+                await web.SockSite(runner, both).start()
+            else:
+                await web.TCPSite(runner, host, port).start()
         except OSError as error:
             raise Refusal(f"cannot open {name}: {error.strerror}") from error
+        except ValueError as error:
+            raise Refusal(f"cannot open {name}: this machine has no IPv6") from error
         yield runner.addresses[0][:2]
     finally:
         await runner.cleanup()

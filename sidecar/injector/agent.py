@@ -24,12 +24,24 @@ CA_VARIABLES = (
 # Its clients trust the cluster's CA and no other.
 API_SERVER = (
     "$(KUBERNETES_SERVICE_HOST)",
+    "kubernetes.default",
     "kubernetes.default.svc",
     "kubernetes.default.svc.cluster.local",
 )
 
-_SET_BY_US = {*PROXY_VARIABLES, *BYPASS_VARIABLES, *CA_VARIABLES, "NODE_USE_ENV_PROXY"}
+# The admin port under an address of its own, since curl and requests take no port in NO_PROXY.
+_ADMIN_HOST = "127.0.0.87"
+
+_SET_BY_US = (
+    *PROXY_VARIABLES,
+    *BYPASS_VARIABLES,
+    *CA_VARIABLES,
+    "NODE_USE_ENV_PROXY",
+    "GRAYGATE_URL",
+)
 _SET_ASIDE = "GRAYGATE_OWN_"
+_ASIDE = {name: _SET_ASIDE + name for name in _SET_BY_US}
+_BACK = {aside: name for name, aside in _ASIDE.items()}
 _SYSTEM_BUNDLES = (
     names.TRUST_BUNDLE,
     "/etc/ssl/certs/ca-certificates.crt",
@@ -47,8 +59,7 @@ def disconnected(container: Json) -> Json:
         return container
     env = items(container, "env")
     if any(each["name"] == "GRAYGATE_URL" for each in env):
-        theirs = (each for each in env if each["name"] not in {*_SET_BY_US, "GRAYGATE_URL"})
-        env = [each | {"name": each["name"].removeprefix(_SET_ASIDE)} for each in theirs]
+        env = _renamed([each for each in env if each["name"] not in _SET_BY_US], _BACK)
     return container | {
         "env": env,
         "volumeMounts": [each for each in mounts if each["name"] != names.TRUST],
@@ -57,25 +68,28 @@ def disconnected(container: Json) -> Json:
 
 def connected(container: Json, settings: Settings, tuning: Tuning) -> Json:
     """The agent's own settings stay under other names, since one may come from a Secret."""
-    env = [
-        each | {"name": _SET_ASIDE + each["name"]} if each["name"] in _SET_BY_US else each
-        for each in items(container, "env")
-    ]
-    aside = [place for place, each in enumerate(env) if each["name"].startswith(_SET_ASIDE)]
-    admin = f"127.0.0.1:{tuning.admin_port}"
-    bypass = [*own_bypass(container, _SET_ASIDE), *API_SERVER, *settings.no_proxy, admin]
+    env, port = _renamed(items(container, "env"), _ASIDE), tuning.admin_port
+    admin = (_ADMIN_HOST, f"127.0.0.1:{port}")
+    bypass = [*own_bypass(container, _SET_ASIDE), *API_SERVER, *settings.no_proxy, *admin]
     ours = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{tuning.first_port}")
     ours |= dict.fromkeys(BYPASS_VARIABLES, ",".join(dict.fromkeys(bypass)))
-    ours |= {"NODE_USE_ENV_PROXY": "1", "GRAYGATE_URL": f"http://{admin}"}
+    ours |= {"NODE_USE_ENV_PROXY": "1", "GRAYGATE_URL": f"http://{_ADMIN_HOST}:{port}"}
     if tuning.open_hosts:
         ours |= dict.fromkeys(CA_VARIABLES, names.TRUST_BUNDLE)
     else:
         kept = (each for each in items(container, "env") if each["name"] in CA_VARIABLES)
         ours |= {each["name"]: f"$({_SET_ASIDE}{each['name']})" for each in kept}
-    after = max(aside, default=-1) + 1  # a variable can refer only to earlier ones
-    env[after:after] = variables(ours)
+    # A variable can refer only to earlier ones, so each of ours follows those that it replaces.
+    for variable in reversed(variables(ours)):
+        group = BYPASS_VARIABLES if variable["name"] in BYPASS_VARIABLES else (variable["name"],)
+        places = (at for at, each in enumerate(env, 1) if _BACK.get(each["name"]) in group)
+        env.insert(max(places, default=0), variable)
     mount = {"name": names.TRUST, "mountPath": names.TRUST_FOLDER, "readOnly": True}
     return container | {"env": env, "volumeMounts": [mount, *items(container, "volumeMounts")]}
+
+
+def _renamed(env: list[Json], new_names: dict[str, str]) -> list[Json]:
+    return [each | {"name": new_names.get(each["name"], each["name"])} for each in env]
 
 
 def variables(values: dict[str, str]) -> list[Json]:
@@ -97,6 +111,12 @@ def own_bypass(container: Json, prefix: str = "") -> list[str]:
     return list(dict.fromkeys(host for text in texts for host in text.replace(",", " ").split()))
 
 
+def own_proxy(agents: list[Json]) -> str:
+    """The first that an agent names, unless only the kubelet will know it."""
+    given = (each for agent in agents for each in _given(agent, PROXY_VARIABLES))
+    return str(next(given, {}).get("value", ""))
+
+
 class CompanyProxy(NamedTuple):
     """How the sidecar comes by the proxy that the agent was told to use."""
 
@@ -111,7 +131,7 @@ def company_proxy(agents: list[Json]) -> CompanyProxy:
     possible = (each for each in agents if items(each, "envFrom"))
     if (agent := next(named, None) or next(possible, None)) is None:
         return CompanyProxy()
-    # Where `envFrom` does not set these two, the namespace's Secret makes them empty.
+    # Where nothing sets these two, the namespace's Secret makes them empty.
     via, no_via = (
         next((each["name"] for each in _given(agent, choices)), choices[0])
         for choices in (PROXY_VARIABLES, BYPASS_VARIABLES)

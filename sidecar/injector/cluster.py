@@ -79,10 +79,12 @@ class Cluster:
         try:
             async with self._session.request(method, path, headers=headers, **details) as response:
                 if not response.ok:
-                    raise ClusterFault(f"{method} {path}: {response.reason}", response.status)
+                    # A 403 names the quota or the right. Other answers may quote a Secret.
+                    why = await response.text() if response.status == 403 else response.reason
+                    raise ClusterFault(f"{method} {path}: {why}", response.status)
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise ClusterFault(f"{method} {path}: {error or 'timed out'}") from error
+            raise ClusterFault(f"{method} {path}: {str(error) or 'timed out'}") from error
 
 
 @contextlib.asynccontextmanager

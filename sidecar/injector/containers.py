@@ -76,7 +76,7 @@ def _options(
         return ",".join(parts).replace("$", "$$")  # or the kubelet would fill in our secrets
 
     options = {
-        "SCOPE": f"$(POD_NAMESPACE)/{workload}",
+        "SCOPE": f"$(POD_NAMESPACE)/{text(workload)}",
         "POLICY_SET": tuning.policies,
         "PURPOSE": text(tuning.purpose),
         "REQUEST_JUDGE": text(tuning.request_judge),

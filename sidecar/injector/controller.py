@@ -1,7 +1,6 @@
 """Gives each namespace that has sidecars its Secrets, its trust bundle and its database role."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 
@@ -17,6 +16,7 @@ from sidecar.injector.provisions import Provider
 from sidecar.store import tenants
 from sidecar.store.lane import Lane
 from sidecar.store.outage import Outage
+from sidecar.store.tasks import pause
 
 _OPTED_IN = f"{names.INJECT}=enabled"
 _RETRY_SECONDS = 2.0
@@ -71,10 +71,7 @@ class Controller:
             except ClusterFault as fault:
                 log.warning("cannot list namespaces", cause=str(fault))
                 done = False
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._news.wait(), _CHECK_SECONDS if done else _RETRY_SECONDS
-                )
+            await pause(self._news, _CHECK_SECONDS if done else _RETRY_SECONDS)
 
     async def _reconcile(self) -> bool:
         # Both are read before the list, so that a name missing from the list is really gone.

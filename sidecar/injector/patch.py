@@ -1,5 +1,6 @@
 """From a Pod to the same Pod with its sidecar, and the JSON Patch between the two. Pure."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from sidecar.injector import agent, containers, names, pods
 from sidecar.injector.names import Json
 from sidecar.injector.pods import items, section
 from sidecar.injector.settings import Settings, Tuning
+
+# The cluster autoscaler keeps a node for any `emptyDir` that is not listed here.
+_EVICTABLE = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
 
 class Injection(NamedTuple):
@@ -36,6 +40,8 @@ def inject(pod: Json, namespace: str, settings: Settings, known: Snapshot) -> In
         tuning, warnings = _fitted(tuning, spec, annotations)
         spec = _with_sidecar(spec, settings, tuning, workload, stamp)
         metadata = metadata | {"labels": section(metadata, "labels") | {names.INJECTED: "true"}}
+        evictable = [*annotations.get(_EVICTABLE, "").split(","), names.STATE, names.TRUST]
+        annotations = annotations | {_EVICTABLE: ",".join(filter(None, dict.fromkeys(evictable)))}
     metadata = metadata | {"annotations": annotations | {names.STATUS: status}}
     injected = pod | {"metadata": metadata, "spec": spec}
     return Injection(injected, list(_differences(pod, injected, "")), skipped, warnings)
@@ -57,6 +63,11 @@ def _agents(spec: Json, tuning: Tuning) -> list[Json]:
 def _fitted(tuning: Tuning, spec: Json, annotations: Json) -> tuple[Tuning, list[str]]:
     """The settings, changed where they would change how this Pod behaves."""
     agents, warnings = _agents(spec, tuning), []
+    if re.match(r"(?!http:)\w+://", tuning.via or agent.own_proxy(agents), re.IGNORECASE):
+        raise Refusal(
+            "the sidecar can send traffic on only through an http:// proxy; name one in the "
+            f"annotation {names.PREFIX}via, or label the Pod {names.INJECT}: disabled"
+        )
     if pods.is_guaranteed(spec):
         limits = {"cpu_request": tuning.cpu_limit, "memory_request": tuning.memory_limit}
         tuning = structs.replace(tuning, **limits)

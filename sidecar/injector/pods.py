@@ -123,6 +123,11 @@ def conflicts(spec: Json, tuning: Tuning) -> Iterator[str]:
         context = section(spec, "securityContext") | section(container, "securityContext")
         if (uid := context.get("runAsUser")) in reserved:
             yield f"container {name} runs as uid {uid}, which is a proxy's; choose another"
+        if spec.get("shareProcessNamespace") and not (uid or context.get("runAsNonRoot")):
+            yield (
+                f"container {name} may run as root and sees the sidecar's processes, so it could "
+                "read their credentials; set runAsNonRoot, or drop shareProcessNamespace"
+            )
         ports = {each["containerPort"] for each in items(container, "ports")}
         for port in sorted(ports & set(range(tuning.first_port, tuning.redirect_port + 1))):
             yield (

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sqlalchemy import URL
 
 from sidecar.injector import names
+from sidecar.injector.agent import BYPASS_VARIABLES, PROXY_VARIABLES
 from sidecar.injector.names import Json
 from sidecar.injector.pods import section
 from sidecar.store.tenants import role_of
@@ -43,8 +44,7 @@ class Provider(NamedTuple):
             "GRAYGATE_KEY": self._derive("key", name),
             "GRAYGATE_ADMIN_TOKEN": self._derive("admin", generation),
             names.CHECK_TOKEN: self._derive("check", generation),
-            names.BORROWED + "HTTPS_PROXY": "",
-            names.BORROWED + "NO_PROXY": "",
+            **{names.BORROWED + each: "" for each in (*PROXY_VARIABLES, *BYPASS_VARIABLES)},
         }
         certificate, key = _authority(name, self._derive("ca", generation))
         return [

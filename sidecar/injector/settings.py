@@ -13,6 +13,8 @@ from sidecar.injector.names import PREFIX, STATUS, WORKLOAD
 _Quantity = Annotated[str, Meta(pattern=r"^\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?\Z")]
 _Port = Annotated[int, Meta(ge=1, le=65535)]
 _Name = Annotated[str, Meta(pattern=r"^[\w.-]{1,253}\Z")]
+# A sidecar that cannot open its judge would keep the agent from starting.
+_Judge = Annotated[str, Meta(pattern=r"^(starter$|jev\b|https?://|/)")]
 
 
 class Tuning(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
@@ -20,8 +22,8 @@ class Tuning(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
 
     policies: _Name = "default"
     purpose: str = ""
-    request_judge: str = "starter"
-    response_judge: str = "starter"
+    request_judge: _Judge = "starter"
+    response_judge: _Judge = "starter"
     redact_personal: bool = False
     containers: tuple[str, ...] = ()  # the agents; none means all
     open_hosts: tuple[str, ...] = ("*",)

@@ -49,7 +49,7 @@ def connect(url: str, *, connections: int = 2) -> Engine:
 def _parse(url: str) -> URL:
     remedy = "--db takes sqlite:///FILE or postgresql://USER@HOST/DATABASE"
     try:
-        address = make_url(url)
+        address = make_url(url.strip())  # a Secret made from a file ends in a newline
     except (ArgumentError, ValueError) as error:
         raise Refusal(remedy) from error
     on_disk = address.database not in (None, "", ":memory:")

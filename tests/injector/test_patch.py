@@ -87,7 +87,7 @@ def test_unknown_fields_survive():
     agent = container(after, "agent")
     kept = [
         agent["new"],
-        agent["env"][0]["new"],
+        *(each["new"] for each in agent["env"] if "new" in each),
         after["spec"]["volumes"][-1]["new"],
         after["spec"]["new"],
         after["new"],
@@ -154,6 +154,29 @@ def test_the_agents_proxy_settings_move_to_the_sidecar():
     assert "env" not in container(done.pod, "logs")
 
 
+def given(**values):
+    return {"env": [{"name": name, "value": value} for name, value in values.items()]}
+
+
+def test_the_agents_other_variables_can_still_refer_to_its_proxy():
+    env = given(HTTPS_PROXY="corp:3128", FLAGS="--proxy=$(HTTPS_PROXY)", NO_PROXY=".corp")
+    flags = environment(injection(pod(container=env)).pod, "agent")["FLAGS"]
+    assert flags == "--proxy=http://127.0.0.1:8700"
+
+
+def test_an_agents_variables_under_our_names_survive_a_second_call():
+    once = injection(pod(container=given(GRAYGATE_URL="old", GRAYGATE_OWN_NOTE="kept"))).pod
+    assert injection(once).patch == []
+    assert environment(once, "agent")["GRAYGATE_URL"].endswith(":8701")
+
+
+def test_the_sidecars_volumes_keep_no_node_from_being_removed():
+    key, before = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes", pod()
+    before["metadata"]["annotations"][key] = "cache"
+    listed = injection(before).pod["metadata"]["annotations"][key]
+    assert listed == "cache,graygate-state,graygate-trust"
+
+
 def test_a_no_proxy_from_a_config_map_is_merged_too():
     source = {"configMapKeyRef": {"name": "net", "key": "direct"}}
     after = injection(pod(container={"env": [{"name": "NO_PROXY", "valueFrom": source}]})).pod
@@ -190,9 +213,16 @@ def test_a_ca_file_that_the_sidecar_could_not_read_is_left_alone(source):
 
 @pytest.mark.parametrize("annotation", ["purpose", "request-judge", "pass-hosts", "via", "no-via"])
 def test_an_annotation_cannot_quote_the_sidecars_secrets(annotation):
-    after = injection(pod({annotation: "$(GRAYGATE_DB)"})).pod
+    after = injection(pod({annotation: "http://$(GRAYGATE_DB)"})).pod
     variables = environment(after, "graygate", GRAYGATE_DB="the password")
     assert variables["GRAYGATE_" + annotation.upper().replace("-", "_")].endswith("$(GRAYGATE_DB)")
+
+
+def test_an_owners_name_cannot_quote_them_either():
+    before = pod()
+    before["metadata"]["ownerReferences"] = [{"controller": True, "name": "$(GRAYGATE_DB)"}]
+    variables = environment(injection(before).pod, "graygate", GRAYGATE_DB="the password")
+    assert variables["GRAYGATE_SCOPE"].endswith("/$(GRAYGATE_DB)")
 
 
 @pytest.mark.parametrize(
@@ -231,6 +261,9 @@ PROJECTED = {"sources": [{"secret": {"name": "graygate-ca"}}]}
         (pod({"cpu-limit": "lots"}), "graygate.io/cpu-limit: 'lots'"),
         (pod({"exclude-ports": "80,http"}), "graygate.io/exclude-ports"),
         (pod({"workload": "../other"}), "graygate.io/workload"),
+        (pod({"request-judge": "stater"}), "graygate.io/request-judge: 'stater'"),
+        (pod(container=given(HTTPS_PROXY="socks5://corp:1080")), "only through an http:// proxy"),
+        (pod(shareProcessNamespace=True), "set runAsNonRoot"),
         (pod({"containers": "agnet"}), "no container agnet"),
         (pod(securityContext={"runAsUser": 1555}), "runs as uid 1555"),
         (pod(container={"securityContext": {"runAsUser": 1555}}), "runs as uid 1555"),
@@ -245,6 +278,10 @@ PROJECTED = {"sources": [{"secret": {"name": "graygate-ca"}}]}
 def test_a_pod_that_cannot_work_is_refused_with_the_remedy(before, message):
     with pytest.raises(Refusal, match=message):
         injection(before)
+
+
+def test_an_agent_that_is_not_root_may_share_processes():
+    assert not injection(pod(shareProcessNamespace=True, securityContext={"runAsUser": 7})).skipped
 
 
 def test_an_agent_may_have_the_check_token():

@@ -1,6 +1,7 @@
 """Each shape of the chart, as a real API server sees it. `test_cluster.py` runs one of them."""
 
 import json
+import re
 import subprocess
 import tomllib
 
@@ -122,12 +123,54 @@ def test_cert_manager_supplies_the_certificate_and_the_bundle():
     assert "caBundle" not in str(registration)
 
 
+def test_an_export_follows_its_judge_to_the_gpus_node():
+    objects = render(*LAYA_JEV)
+    [export] = (each["spec"]["template"] for (_, name), each in objects.items() if "export" in name)
+    judge = objects["Deployment", "graygate-judge"]["spec"]["template"]
+
+    def may_join(pod, other):
+        [term] = pod["spec"]["affinity"]["podAffinity"][
+            "requiredDuringSchedulingIgnoredDuringExecution"
+        ]
+        [wanted] = term["labelSelector"]["matchExpressions"]
+        return other["metadata"]["labels"][wanted["key"]] in wanted["values"]
+
+    # The scheduler lets a Pod go first only if it would join itself.
+    assert may_join(judge, judge)
+    assert not may_join(export, export)
+    assert may_join(export, judge)
+    assert may_join(judge, export)
+
+
+@pytest.mark.parametrize(("shape", "when"), [("trial", "post"), ("production", "pre")])
+def test_the_migration_waits_for_no_database_that_is_yet_to_be_applied(shape, when):
+    annotations = render(*SHAPES[shape])["Job", "graygate-migration"]["metadata"]["annotations"]
+    assert annotations["helm.sh/hook"] == f"{when}-install,{when}-upgrade"
+
+
+def test_names_that_look_like_numbers_stay_text():
+    names = [
+        *("existingSecret", "image.pullSecrets[0]", "database.builtin.storageClass"),
+        *("policies.default.configMap", "judges.keysSecret", "judges.export.hubSecret"),
+        *("judges.volume.existingClaim", "injector.certificate.secret"),
+    ]
+    options = [
+        *LAYA_JEV,
+        "--set=injector.certificate.source=secret,injector.certificate.caBundle=PEM",
+    ]
+    options += [f"--set-string={name}=2468" for name in names]
+    rendered = json.dumps(list(render(*options, "-n", "2468").values()))
+    assert '"2468"' in rendered
+    assert not re.search(r"[ \[]2468[,\]}]", rendered)
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
         ("injector.failurPolicy=Fail", "failurPolicy"),
         ("database.url=mysql://db", "/database/url"),
         ("judges.request.checkpoint=a/b", "pin the checkpoint a/b"),
+        ("judges.request.name=laya", "/judges/request/name"),
         ("judges.request.revision=main", "/judges/request/revision"),
         ("injector.certificate.source=secret", "injector.certificate"),
     ],

@@ -129,6 +129,8 @@ def test_an_unchanged_deployment_is_in_shadow_until_a_toggle_blocks_it(cluster, 
         running.execute("agent")
         assert fleet.reached()[before:] == ["POST https://shop.test/orders"]
 
+        assert running.execute("agent", "sh", "-c", 'curl -sSf "$GRAYGATE_URL/healthz"') == "ok\n"
+
         # The agent has none of the sidecar's secrets, in its variables or in its files.
         visible = running.execute("agent", "sh", "-c", "env; find /run -type f -exec cat {} +")
         credentials = secret(cluster, shop, "graygate-sidecar")
@@ -238,9 +240,8 @@ def test_who_gets_a_sidecar(cluster, fleet, shop):
 
     out = cluster.create(shop, pod("out", labels={"graygate.io/inject": "disabled"}))
     assert not sidecar_of(out)
-    assert (
-        "label graygate.io/inject: disabled" in out["metadata"]["annotations"]["graygate.io/status"]
-    )
+    status = out["metadata"]["annotations"]["graygate.io/status"]
+    assert "label graygate.io/inject: disabled" in status
 
     on_the_node = cluster.post(open_, pod("node", spec={"hostNetwork": True}))
     assert not sidecar_of(on_the_node.raise_for_status().json())
@@ -300,10 +301,8 @@ def test_an_edited_config_map_reaches_new_pods(cluster, fleet, shop):
 def test_a_namespaces_role_follows_its_rotation_and_its_end(cluster, fleet):
     def logs_in(url):
         address = url.replace("db.test", "127.0.0.1")
-        return (
-            subprocess.run([need("psql"), "-w", address, "-c", ""], capture_output=True).returncode
-            == 0
-        )
+        done = subprocess.run([need("psql"), "-w", address, "-c", ""], capture_output=True)
+        return done.returncode == 0
 
     def url():
         return secret(cluster, "brief", "graygate-sidecar")["GRAYGATE_DB"]

@@ -1,3 +1,5 @@
+- {op: add, path: /metadata/annotations/cluster-autoscaler.kubernetes.io~1safe-to-evict-local-volumes,
+  value: 'graygate-state,graygate-trust'}
 - {op: add, path: /metadata/annotations/graygate.io~1status, value: injected}
 - op: add
   path: /metadata/labels
@@ -5,28 +7,28 @@
 - op: add
   path: /spec/containers/0/env
   value:
-  - name: LOGIN
-    valueFrom:
-      secretKeyRef: {name: proxy, key: login}
-  - {name: GRAYGATE_OWN_HTTPS_PROXY, value: 'http://$(LOGIN)@proxy.corp:3128'}
-  - {name: GRAYGATE_OWN_no_proxy, value: '.corp, 10.0.0.0/8'}
-  - {name: GRAYGATE_OWN_REQUESTS_CA_BUNDLE, value: /etc/corp/ca.pem}
-  - {name: HTTPS_PROXY, value: 'http://127.0.0.1:8700'}
   - {name: https_proxy, value: 'http://127.0.0.1:8700'}
   - {name: HTTP_PROXY, value: 'http://127.0.0.1:8700'}
   - {name: http_proxy, value: 'http://127.0.0.1:8700'}
-  - {name: NO_PROXY, value: '.corp,10.0.0.0/8,$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:8701'}
-  - {name: no_proxy, value: '.corp,10.0.0.0/8,$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:8701'}
   - {name: NODE_USE_ENV_PROXY, value: '1'}
-  - {name: GRAYGATE_URL, value: 'http://127.0.0.1:8701'}
+  - {name: GRAYGATE_URL, value: 'http://127.0.0.87:8701'}
   - {name: SSL_CERT_FILE, value: /var/run/graygate/trust/ca-bundle.crt}
-  - {name: REQUESTS_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: CURL_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: NODE_EXTRA_CA_CERTS, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: AWS_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: GIT_SSL_CAINFO, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: GRPC_DEFAULT_SSL_ROOTS_FILE_PATH, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: HTTPLIB2_CA_CERTS, value: /var/run/graygate/trust/ca-bundle.crt}
+  - name: LOGIN
+    valueFrom:
+      secretKeyRef: {name: proxy, key: login}
+  - {name: GRAYGATE_OWN_HTTPS_PROXY, value: 'http://$(LOGIN)@proxy.corp:3128'}
+  - {name: HTTPS_PROXY, value: 'http://127.0.0.1:8700'}
+  - {name: GRAYGATE_OWN_no_proxy, value: '.corp, 10.0.0.0/8'}
+  - {name: NO_PROXY, value: '.corp,10.0.0.0/8,$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:8701'}
+  - {name: no_proxy, value: '.corp,10.0.0.0/8,$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:8701'}
+  - {name: GRAYGATE_OWN_REQUESTS_CA_BUNDLE, value: /etc/corp/ca.pem}
+  - {name: REQUESTS_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: API_KEY, value: not-for-the-sidecar}
 - op: add
   path: /spec/containers/0/volumeMounts
@@ -111,7 +113,7 @@
     - {name: GRAYGATE_LISTEN, value: '127.0.0.1:8700'}
     - {name: GRAYGATE_ADMIN, value: '0.0.0.0:8701'}
     - {name: GRAYGATE_OPEN_HOSTS, value: '*.example.com,api.test'}
-    - {name: GRAYGATE_PASS_HOSTS, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local'}
+    - {name: GRAYGATE_PASS_HOSTS, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local'}
     - {name: GRAYGATE_CA_CERT, value: /var/run/graygate/ca/tls.crt}
     - {name: GRAYGATE_CA_KEY, value: /var/run/graygate/ca/tls.key}
     - {name: GRAYGATE_VIA, value: $(AGENT_HTTPS_PROXY)}

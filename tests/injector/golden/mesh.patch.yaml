@@ -1,3 +1,5 @@
+- {op: add, path: /metadata/annotations/cluster-autoscaler.kubernetes.io~1safe-to-evict-local-volumes,
+  value: 'graygate-state,graygate-trust'}
 - {op: add, path: /metadata/annotations/graygate.io~1status, value: injected}
 - op: add
   path: /metadata/labels
@@ -44,7 +46,7 @@
     - {name: GRAYGATE_ADMIN, value: '0.0.0.0:9701'}
     - {name: GRAYGATE_REDIRECT_PORT, value: '9702'}
     - {name: GRAYGATE_OPEN_HOSTS, value: '*'}
-    - {name: GRAYGATE_PASS_HOSTS, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local'}
+    - {name: GRAYGATE_PASS_HOSTS, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local'}
     - {name: GRAYGATE_CA_CERT, value: /var/run/graygate/ca/tls.crt}
     - {name: GRAYGATE_CA_KEY, value: /var/run/graygate/ca/tls.key}
     - {name: GRAYGATE_VIA, value: $(AGENT_HTTPS_PROXY)}
@@ -102,10 +104,10 @@
     - {name: https_proxy, value: 'http://127.0.0.1:9700'}
     - {name: HTTP_PROXY, value: 'http://127.0.0.1:9700'}
     - {name: http_proxy, value: 'http://127.0.0.1:9700'}
-    - {name: NO_PROXY, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:9701'}
-    - {name: no_proxy, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:9701'}
+    - {name: NO_PROXY, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:9701'}
+    - {name: no_proxy, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:9701'}
     - {name: NODE_USE_ENV_PROXY, value: '1'}
-    - {name: GRAYGATE_URL, value: 'http://127.0.0.1:9701'}
+    - {name: GRAYGATE_URL, value: 'http://127.0.0.87:9701'}
     - {name: SSL_CERT_FILE, value: /var/run/graygate/trust/ca-bundle.crt}
     - {name: REQUESTS_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
     - {name: CURL_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
@@ -123,10 +125,10 @@
   - {name: https_proxy, value: 'http://127.0.0.1:9700'}
   - {name: HTTP_PROXY, value: 'http://127.0.0.1:9700'}
   - {name: http_proxy, value: 'http://127.0.0.1:9700'}
-  - {name: NO_PROXY, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:9701'}
-  - {name: no_proxy, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:9701'}
+  - {name: NO_PROXY, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:9701'}
+  - {name: no_proxy, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:9701'}
   - {name: NODE_USE_ENV_PROXY, value: '1'}
-  - {name: GRAYGATE_URL, value: 'http://127.0.0.1:9701'}
+  - {name: GRAYGATE_URL, value: 'http://127.0.0.87:9701'}
   - {name: SSL_CERT_FILE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: REQUESTS_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: CURL_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}

@@ -1,7 +1,8 @@
 - {op: add, path: /metadata/labels/graygate.io~1injected, value: 'true'}
 - op: add
   path: /metadata/annotations
-  value: {graygate.io/status: injected}
+  value: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: 'graygate-state,graygate-trust',
+    graygate.io/status: injected}
 - op: add
   path: /spec/containers/0/env
   value:
@@ -9,10 +10,10 @@
   - {name: https_proxy, value: 'http://127.0.0.1:8700'}
   - {name: HTTP_PROXY, value: 'http://127.0.0.1:8700'}
   - {name: http_proxy, value: 'http://127.0.0.1:8700'}
-  - {name: NO_PROXY, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:8701'}
-  - {name: no_proxy, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.1:8701'}
+  - {name: NO_PROXY, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:8701'}
+  - {name: no_proxy, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local,metadata.test,127.0.0.87,127.0.0.1:8701'}
   - {name: NODE_USE_ENV_PROXY, value: '1'}
-  - {name: GRAYGATE_URL, value: 'http://127.0.0.1:8701'}
+  - {name: GRAYGATE_URL, value: 'http://127.0.0.87:8701'}
   - {name: SSL_CERT_FILE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: REQUESTS_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
   - {name: CURL_CA_BUNDLE, value: /var/run/graygate/trust/ca-bundle.crt}
@@ -62,7 +63,7 @@
     - {name: GRAYGATE_LISTEN, value: '127.0.0.1:8700'}
     - {name: GRAYGATE_ADMIN, value: '0.0.0.0:8701'}
     - {name: GRAYGATE_OPEN_HOSTS, value: '*'}
-    - {name: GRAYGATE_PASS_HOSTS, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default.svc,kubernetes.default.svc.cluster.local'}
+    - {name: GRAYGATE_PASS_HOSTS, value: '$(KUBERNETES_SERVICE_HOST),kubernetes.default,kubernetes.default.svc,kubernetes.default.svc.cluster.local'}
     - {name: GRAYGATE_CA_CERT, value: /var/run/graygate/ca/tls.crt}
     - {name: GRAYGATE_CA_KEY, value: /var/run/graygate/ca/tls.key}
     - {name: GRAYGATE_STATE, value: /var/run/graygate/state}
