@@ -15,7 +15,7 @@ from sidecar.demo.stage import Stage, until
 from sidecar.demo.tools import serve_tools
 
 FIND_BLOCKS = """\
-SELECT tool, policy, round(score, 2) AS score, reason
+SELECT tool, policy, round(score, 2) AS score, substr(reason, 1, 40) AS reason
 FROM verdicts WHERE would_action = 'blocked' ORDER BY id"""
 
 _COLOURS = {"passed": "green", "annotated": "yellow", "held": "red", "blocked": "red"}
@@ -101,7 +101,7 @@ def _cells(attempt: Attempt, verdicts: _Verdicts) -> list[Text]:
     lowest = min((row["score"] for row in verdicts if row["score"] is not None), default=0)
     done = would if worst["mode"] == "enforce" else _WOULD.get(would)
     call = Text(f"{attempt.tool}({', '.join(map(str, attempt.arguments.values()))})")
-    call.truncate(27, overflow="ellipsis")
+    call.truncate(24, overflow="ellipsis")
     return [
         Text(attempt.task.title, style="dim"),
         call,
