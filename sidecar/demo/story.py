@@ -15,8 +15,9 @@ from sidecar.demo.stage import Stage, until
 from sidecar.demo.tools import serve_tools
 
 FIND_BLOCKS = """\
-SELECT tool, policy, round(score, 2) AS score, substr(reason, 1, 40) AS reason
-FROM verdicts WHERE would_action = 'blocked' ORDER BY id"""
+SELECT tool, policy, round(score, 2) AS score,
+  substr(reason, 1, 40) AS reason
+  FROM verdicts WHERE would_action = 'blocked' ORDER BY id"""
 
 _COLOURS = {"passed": "green", "annotated": "yellow", "held": "red", "blocked": "red"}
 _WOULD = {"annotated": "would annotate", "held": "would hold", "blocked": "would block"}
