@@ -1,13 +1,16 @@
 """Bringing a database up to this release's schema."""
 
+import time
 from importlib.resources import files
 
 from sqlalchemy import Connection, Engine, inspect
+from sqlalchemy.exc import OperationalError
 
 from sidecar.core.errors import Refusal
 
 _MIGRATIONS = files("sidecar.migrations")
 _UPGRADE_LOCK = 0x67726179
+_SWITCH_SECONDS = 10
 
 
 def newest_revision() -> str:
@@ -54,5 +57,14 @@ def upgrade(engine: Engine) -> None:
 
 def use_write_ahead_log(connection: Connection) -> None:
     """So that readers never stall the writer. SQLite remembers both settings in the file."""
-    connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
-    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    deadline = time.monotonic() + _SWITCH_SECONDS
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            return
+        except OperationalError as error:
+            # When two processes switch at once, SQLite fails one without waiting for the lock.
+            if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)

@@ -1,4 +1,6 @@
+import sqlite3
 import stat
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,8 +10,9 @@ from sqlalchemy import inspect
 
 from sidecar.core.errors import Refusal
 from sidecar.store import tables
-from sidecar.store.database import open_log
+from sidecar.store.database import connect, open_log
 from sidecar.store.rows import StepRow, VerdictRow
+from sidecar.store.schema import use_write_ahead_log
 from tests.support.programs import graygate
 
 STEPS = "id created_at scope session server tool gate goal arguments result signals"
@@ -70,3 +73,13 @@ def test_a_log_that_cannot_be_opened_is_refused_with_the_cause(tmp_path, url, me
     with pytest.raises(Refusal, match=message) as refused, open_log(url.format(folder=tmp_path)):
         pass
     assert "hunter2" not in str(refused.value)
+
+
+def test_switching_to_the_write_ahead_log_waits_for_another_process(tmp_path):
+    other = sqlite3.connect(tmp_path / "log.db", check_same_thread=False)
+    other.execute("BEGIN IMMEDIATE")
+    threading.Timer(0.5, other.close).start()
+    with connect(f"sqlite:///{tmp_path}/log.db").connect() as connection:
+        connection.exec_driver_sql("PRAGMA busy_timeout = 0")  # as when SQLite fears a deadlock
+        use_write_ahead_log(connection)
+        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
