@@ -95,7 +95,8 @@ class ReplyRelay:
             hand_over(self._incoming.fault)
             await self._finish()
         finally:
-            hand_over(LEFT)
+            if self._body.total_bytes:  # a client that left before the first byte has read nothing
+                hand_over(LEFT)
 
     async def _hold(self, enforcing: tuple[GateName, ...]) -> None:
         copy = self._transcript.copy_of(self._reply)

@@ -14,6 +14,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
+from sidecar.proxy.incoming import LEFT
 from tests.support.programs import eventually, free_port, need
 from tests.support.proxies import Running, call
 
@@ -72,7 +73,8 @@ def test_the_conformance_suite_cannot_tell(revision, upstream, shadow, enforce, 
     for proxy in (shadow, enforce):
         judged = "SELECT DISTINCT gate FROM verdicts WHERE tool = 'test_simple_text' ORDER BY 1"
         eventually(lambda: proxy.rows(judged) == [("request",), ("response",)])  # noqa: B023
-        assert not proxy.rows("SELECT tool, reason FROM verdicts WHERE verdict = 'error'")
+        errors = proxy.rows("SELECT reason FROM verdicts WHERE verdict = 'error'")
+        assert set(errors) <= {(LEFT,)}  # the suite hangs up on some replies, at no fixed point
 
 
 def check_outcomes(outcomes):
